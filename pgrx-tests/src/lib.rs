@@ -1,0 +1,1 @@
+//! Throw-away clusters for the tests, the demo and the benchmark.
