@@ -1,1 +1,23 @@
-//! Throw-away clusters for the tests, the demo and the benchmark.
+//! Real PostgreSQL clusters for the tests, the demo and the benchmark.
+//!
+//! Most tests start from a [`Warehouse`]: a source, a production and a DEV database of their own
+//! on three shared clusters. A test that stops a server or needs other settings starts a private
+//! [`Cluster`]. Helpers panic where a test cannot go on; those named `try_*` return the error.
+//!
+//! Everything runs inside `scripts/sandbox`, which provides PostgreSQL and cleans up.
+
+mod cluster;
+mod daemon;
+mod database;
+pub mod sandbox;
+mod session;
+mod wait;
+mod warehouse;
+
+pub use cluster::{Cluster, ClusterBuilder, HOST, SUPERUSER};
+pub use daemon::{Daemon, free_port};
+pub use database::{Database, Role};
+pub use serde_json::{Value, json};
+pub use session::{Notice, Session, SqlError, literal};
+pub use wait::{wait_until, wait_until_within};
+pub use warehouse::{Transport, Warehouse, WarehouseBuilder};

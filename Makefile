@@ -1,0 +1,49 @@
+# `make help` lists the targets.
+
+DEBIAN_PG_CONFIG := /usr/lib/postgresql/15/bin/pg_config
+PG_CONFIG ?= $(if $(wildcard /etc/debian_version),$(DEBIAN_PG_CONFIG),pg_config)
+CARGO_TARGET_DIR ?= target
+
+# A cargo that scripts/setup has just installed is not on the caller's PATH yet.
+export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
+export PGRX_PG_CONFIG_PATH := $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG))
+
+# Expanded late, as pg_config may not exist before scripts/setup has run.
+PG_MAJOR = $(shell $(PGRX_PG_CONFIG_PATH) --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/')
+FEATURES = --no-default-features --features pg$(PG_MAJOR)
+DEBUG_LIBRARY := $(CARGO_TARGET_DIR)/debug/libdsgate.so
+RELEASE_LIBRARY := $(CARGO_TARGET_DIR)/release/libdsgate.so
+CLIENT_TESTS := cargo test --locked -p dsgate-tests
+
+.PHONY: help setup debug release install lint test test-slow
+.NOTPARALLEL:
+
+help: ## List the targets
+	@sed -nE 's/^([a-z-]+):.*## (.*)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
+
+setup: ## Install what the build and the tests need and is missing (Debian, Ubuntu)
+	@scripts/setup test
+
+debug: setup
+	cargo build --locked -p dsgate $(FEATURES)
+
+release: ## Build the optimised library
+	@scripts/setup build
+	cargo build --locked --release -p dsgate $(FEATURES)
+
+install: release ## Install into the PostgreSQL of PG_CONFIG=..., below DESTDIR=... if given
+	scripts/install-extension $(RELEASE_LIBRARY) "$(DESTDIR)"
+
+lint: ## Check formatting, clippy, and that pg_sys stays in src/pg/
+	@scripts/setup lint
+	cargo fmt --all --check
+	cargo clippy --locked --workspace --all-targets $(FEATURES) -- -D warnings
+	@if grep -rnw --include='*.rs' pg_sys src | grep -v '^src/pg/'; then \
+		echo 'pg_sys belongs in src/pg/ only' >&2; exit 1; fi
+
+test: debug ## Run the unit tests and the client tests; T=name runs those whose name contains it
+	cargo test --locked -p dsgate --lib $(FEATURES) -- $(T)
+	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test client -- $(T)
+
+test-slow: debug ## Run the client tests that take minutes; T=name as above
+	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test slow -- $(T)

@@ -1,0 +1,1 @@
+//! Client tests that take too long for `make test`. `make test-slow` runs them.
