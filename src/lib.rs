@@ -1,1 +1,18 @@
-::pgrx::pg_module_magic!();
+//! dsgate loads warehouse tables from production instead of from their sources.
+//! docs/architecture.md maps these modules.
+
+mod action;
+mod api;
+mod catalog;
+mod connection;
+mod dialect;
+mod error;
+mod gate;
+mod import;
+mod load;
+mod modules;
+mod pg;
+mod pipeline;
+mod remote;
+mod transfer;
+mod wire;

@@ -1,0 +1,15 @@
+CREATE TABLE dsgate.runs (
+    run_id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    started_at timestamptz NOT NULL,
+    duration_ms bigint NOT NULL,
+    run_by text NOT NULL,
+    target text,
+    route text,
+    reason text,
+    status text NOT NULL CHECK (status IN ('ok', 'failed')),
+    rows_processed bigint,
+    anonymized_columns text[] NOT NULL DEFAULT '{}',
+    message text NOT NULL
+);
+COMMENT ON TABLE dsgate.runs IS 'A row for each run.';
+GRANT SELECT ON dsgate.runs TO dsgate_auditor, dsgate_operator;

@@ -1,0 +1,291 @@
+//! The action: what a caller asks `plan` and `run` to do.
+
+mod json;
+
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+pub use json::{MAX_BYTES, parse_flag, too_large};
+use json::{Node, Object};
+
+use crate::connection::ConnectionId;
+use crate::dialect::{TableName, TableRef};
+use crate::error::{Error, Result, SqlState};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Run,
+    Validate,
+}
+
+/// What happens when a source import is not staged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnFallback {
+    Run,
+    Return,
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LoadMode {
+    Replace,
+    Append,
+    Merge,
+}
+
+impl LoadMode {
+    pub fn default_for(target: &TableName) -> Self {
+        if target.is_versioned() { Self::Append } else { Self::Replace }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct ObjectType(pub i32);
+
+impl ObjectType {
+    pub const TABLE: Self = Self(1);
+    pub const WEB_SERVICE: Self = Self(8);
+    pub const SAP_TABLE: Self = Self(10);
+}
+
+/// A source or a target.
+#[derive(Clone, Debug)]
+pub struct DataObject {
+    /// Where it stands in the action, for errors.
+    pub path: String,
+    /// `None` is this database.
+    pub connection: Option<ConnectionId>,
+    pub object_type: Option<ObjectType>,
+    pub table: Option<TableRef>,
+}
+
+#[derive(Debug)]
+pub struct Action {
+    /// The JSON as it came, which is what modules receive.
+    pub original: Box<RawValue>,
+    pub command: Command,
+    pub module_class: String,
+    pub source_object_type: Option<ObjectType>,
+    pub anonymize: bool,
+    pub caller_masks: bool,
+    pub code: Option<String>,
+    attributes: Value,
+    pub sources: Vec<DataObject>,
+    pub targets: Vec<DataObject>,
+    pub on_fallback: OnFallback,
+    pub stage_mode: Option<LoadMode>,
+    pub stage_where: Option<String>,
+}
+
+const KEYS: &[&str] = &[
+    "command",
+    "moduleClass",
+    "sourceObjectTypeId",
+    "doAnonymize",
+    "callerMasks",
+    "code",
+    "attributes",
+    "sources",
+    "targets",
+    "onFallback",
+    "stageMode",
+    "stageWhere",
+];
+
+pub const TRUNCATE_BEFORE: &str = "Truncate Before";
+
+impl Action {
+    pub fn parse(text: &str) -> Result<Self> {
+        let value = json::parse(text)?;
+        let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
+        let commands = [("Run", Command::Run), ("Validate", Command::Validate)];
+        let fallbacks = [
+            ("run", OnFallback::Run),
+            ("return", OnFallback::Return),
+            ("error", OnFallback::Error),
+        ];
+        let modes = [
+            ("replace", LoadMode::Replace),
+            ("append", LoadMode::Append),
+            ("merge", LoadMode::Merge),
+        ];
+        let attributes =
+            root.get("attributes", |node| node.open_object().map(|_| node.value.clone()))?;
+
+        let action = Self {
+            original: RawValue::from_string(text.to_owned()).map_err(Error::internal)?,
+            module_class: text_of(&root, "moduleClass")?
+                .ok_or_else(no_module_class)?
+                .trim()
+                .to_owned(),
+            command: root.get("command", |node| node.choice(&commands))?.unwrap_or(Command::Run),
+            source_object_type: root.get("sourceObjectTypeId", Node::integer)?.map(ObjectType),
+            anonymize: root.get("doAnonymize", Node::flag)?.unwrap_or(false),
+            caller_masks: root.get("callerMasks", Node::flag)?.unwrap_or(false),
+            code: text_of(&root, "code")?,
+            attributes: attributes.unwrap_or_else(|| Value::Object(Default::default())),
+            sources: root.get("sources", data_objects)?.unwrap_or_default(),
+            targets: root.get("targets", data_objects)?.unwrap_or_default(),
+            on_fallback: root
+                .get("onFallback", |node| node.choice(&fallbacks))?
+                .unwrap_or(OnFallback::Run),
+            stage_mode: root.get("stageMode", |node| node.choice(&modes))?,
+            stage_where: text_of(&root, "stageWhere")?,
+        };
+        action.truncate_before()?;
+        for target in action.table_targets() {
+            target.required_table()?;
+        }
+        Ok(action)
+    }
+
+    pub fn table_targets(&self) -> impl Iterator<Item = &DataObject> {
+        self.targets
+            .iter()
+            .filter(|target| target.object_type.is_none_or(|own| own == ObjectType::TABLE))
+    }
+
+    fn attribute_node(&self) -> Node<'_> {
+        Node { value: &self.attributes, path: "$.attributes".into() }
+    }
+
+    fn truncate_before(&self) -> Result<Option<bool>> {
+        self.attribute_node().open_object()?.get(TRUNCATE_BEFORE, Node::flag)
+    }
+
+    /// How the original import's rows go into `target`.
+    pub fn original_mode(&self, target: &TableName) -> Result<LoadMode> {
+        Ok(match self.truncate_before()? {
+            Some(true) => LoadMode::Replace,
+            Some(false) => LoadMode::Append,
+            None => LoadMode::default_for(target),
+        })
+    }
+
+    /// For built-in modules: a misspelt `Truncate Before` must not empty a table.
+    pub fn allow_only_attributes(&self, known: &[&str]) -> Result<()> {
+        self.attribute_node().object(known).map(drop)
+    }
+}
+
+impl DataObject {
+    pub fn required_table(&self) -> Result<&TableRef> {
+        self.table.as_ref().ok_or_else(|| {
+            invalid(
+                &format!("{}.name is missing", self.path),
+                "Write it like {\"schema\": \"stage\", \"name\": \"customer\"}.",
+            )
+        })
+    }
+}
+
+/// An action that is well formed, but that its module cannot run.
+pub fn invalid(problem: &str, hint: &str) -> Error {
+    Error::new(SqlState::INVALID_PARAMETER, format!("invalid action: {problem}")).with_hint(hint)
+}
+
+fn no_module_class() -> Error {
+    invalid(
+        "$.moduleClass is missing (error -101)",
+        "Name the original module, for example \"moduleClass\": \"DsModRemote\".",
+    )
+}
+
+/// A blank string counts as absent.
+fn text_of(object: &Object<'_>, key: &str) -> Result<Option<String>> {
+    Ok(object.get(key, Node::text)?.filter(|text| !text.trim().is_empty()).map(str::to_owned))
+}
+
+fn data_objects(node: &Node<'_>) -> Result<Vec<DataObject>> {
+    node.items()?.iter().map(data_object).collect()
+}
+
+fn data_object(node: &Node<'_>) -> Result<DataObject> {
+    let object = node.object(&["connection", "objectTypeId", "schema", "name"])?;
+    let connection = |node: &Node<'_>| {
+        let id = node.scalar().filter(|id| !id.is_empty() && !node.value.is_boolean());
+        id.map(|id| ConnectionId::new(&id)).ok_or_else(|| {
+            node.invalid(
+                "must be a connection ID or a server's name",
+                "Write it like 7, \"SQTS_DB_7\" or \"crm\".",
+            )
+        })
+    };
+    let table = text_of(&object, "name")?.map(|name| (text_of(&object, "schema"), name));
+    Ok(DataObject {
+        path: node.path.clone(),
+        connection: object.get("connection", connection)?,
+        object_type: object.get("objectTypeId", Node::integer)?.map(ObjectType),
+        table: match table {
+            None => None,
+            Some((schema, name)) => Some(match schema? {
+                None => TableRef::parse(&name).unwrap_or(TableRef { schema: None, name }),
+                schema => TableRef { schema, name },
+            }),
+        },
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn parse(value: Value) -> Result<Action> {
+        Action::parse(&value.to_string())
+    }
+
+    #[test]
+    fn keys_and_values_are_read_as_people_type_them() {
+        let action = parse(json!({
+            "MODULE_CLASS": " DsModRemote ", "do_anonymize": "y", "command": "run", "code": null,
+            "attributes": {"truncate_before": false},
+            "sources": [{"Connection": 7.0, "object_type_id": "1"}],
+            "targets": [{"name": "stage.customer"}],
+        }))
+        .unwrap();
+        let target = TableName { schema: "stage".into(), name: "customer".into() };
+        assert!(action.anonymize);
+        assert_eq!(action.module_class, "DsModRemote");
+        assert_eq!(action.sources[0].connection.as_ref().unwrap().server_name(), "sqts_db_7");
+        assert_eq!(action.targets[0].table, Some(TableRef::from(&target)));
+        assert_eq!(action.original_mode(&target).unwrap(), LoadMode::Append);
+    }
+
+    #[test]
+    fn errors_name_the_path_and_give_a_hint() {
+        let cases = [
+            (json!([]), "$ must be an object"),
+            (json!({}), "-101"),
+            (json!({"moduleClass": "M", "doAnonymise": "Y"}), "$.doAnonymise is not a known key"),
+            (json!({"moduleClass": "M", "doAnonymize": ""}), "$.doAnonymize must be Y or N"),
+            (json!({"moduleClass": "M", "doAnonymize": "Y", "do_anonymize": "N"}), "repeats"),
+            (json!({"moduleClass": "M", "sources": {}}), "$.sources must be an array"),
+            (json!({"moduleClass": "M", "targets": [{"name": 1}]}), "$.targets[0].name must be"),
+            (json!({"moduleClass": "M", "targets": [{}]}), "$.targets[0].name is missing"),
+            (
+                json!({"moduleClass": "M", "attributes": {"Truncate Before": "?"}}),
+                "$.attributes.\"Truncate Before\"",
+            ),
+        ];
+        for (action, expected) in cases {
+            let error = parse(action).unwrap_err();
+            assert!(error.message.contains(expected), "{error}");
+            assert_eq!(error.state, SqlState::INVALID_PARAMETER);
+            assert!(error.hint.is_some());
+        }
+    }
+
+    #[test]
+    fn limits_are_refused() {
+        let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+        let many = json!({"moduleClass": "M", "sources": vec![json!({}); 1001]}).to_string();
+        let large = json!({"moduleClass": "M", "code": "x".repeat(MAX_BYTES)}).to_string();
+        for text in [deep, many, large] {
+            assert_eq!(Action::parse(&text).unwrap_err().state, SqlState::LIMIT_EXCEEDED);
+        }
+    }
+}

@@ -1,0 +1,43 @@
+use serde_json::json;
+
+use crate::action::{self, Action};
+use crate::dialect::TableRef;
+use crate::error::Result;
+use crate::gate::Route;
+use crate::import::{self, Answer};
+use crate::modules::REMOTE_CLASS;
+use crate::pg::function::{Call, Jsonb, sql_function};
+
+sql_function!(dsgate_plan = plan);
+sql_function!(dsgate_run = run);
+sql_function!(dsgate_try_stage = try_stage);
+
+pub fn action_argument(call: &Call, index: usize) -> Result<Action> {
+    // jsonb may take several times the room of its text.
+    Action::parse(
+        &call
+            .bounded_text(index, "action", 8 * action::MAX_BYTES)?
+            .ok_or_else(action::too_large)?,
+    )
+}
+
+fn plan(call: &Call) -> Result<Jsonb<Answer>> {
+    import::plan(&action_argument(call, 0)?).map(Jsonb)
+}
+
+fn run(call: &Call) -> Result<Jsonb<Answer>> {
+    import::run(&action_argument(call, 0)?).map(Jsonb)
+}
+
+fn try_stage(call: &Call) -> Result<bool> {
+    let target = TableRef::parse(&call.required::<String>(1, "target")?)?;
+    let action = json!({
+        "moduleClass": REMOTE_CLASS,
+        "onFallback": "return",
+        "sources": [{"connection": call.required::<String>(0, "source")?}],
+        "targets": [{"name": target.to_string()}],
+        "doAnonymize": call.required::<bool>(2, "do_anonymize")?,
+        "callerMasks": call.required::<bool>(3, "caller_masks")?,
+    });
+    Ok(import::run(&Action::parse(&action.to_string())?)?.route != Route::Original)
+}

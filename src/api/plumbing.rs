@@ -1,0 +1,25 @@
+//! What dsgate's own statements call.
+
+use crate::error::Result;
+use crate::load::keys;
+use crate::pg::export::{self, Order};
+use crate::pg::feed;
+use crate::pg::function::{Call, Raw, sql_function};
+
+sql_function!(dsgate_check_key = check_key);
+sql_function!(dsgate_export_tuples_v1 = export_tuples);
+sql_function!(dsgate_next_batch = feed::next_batch);
+
+fn check_key(call: &Call) -> Result<()> {
+    keys::check_queued(call.required(0, "key")?)
+}
+
+fn export_tuples(call: &Call) -> Result<Raw> {
+    export::next_packet(call, || {
+        Ok(Order {
+            sql: call.required(0, "query")?,
+            types: call.required(1, "types")?,
+            accepts_lz4: call.required(2, "accepts_lz4")?,
+        })
+    })
+}

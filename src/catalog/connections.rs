@@ -1,0 +1,115 @@
+//! Foreign servers as connections, with the privilege checks of postgres_fdw.
+
+use crate::connection::{Connection, ConnectionId, Login, Options, Place};
+use crate::dialect::{find_name, ident, suggest};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::session::{self, Role};
+use crate::pg::{foreign, parser, spi};
+
+/// Checks options as they are set.
+pub fn validate(given: &[(String, String)], place: Option<Place>) -> Result<()> {
+    let Some(place) = place else {
+        return match given.first() {
+            None => Ok(()),
+            Some((name, _)) => {
+                Err(Error::new(SqlState::INVALID_OPTION_NAME, format!("invalid option \"{name}\""))
+                    .with_hint("Only dsgate's servers and user mappings take options."))
+            }
+        };
+    };
+    let options = Options::parse(given, place)?;
+    if let Some(name) = options.needing_superuser().filter(|_| !Role::current().is_superuser()) {
+        return Err(Error::new(
+            SqlState::INSUFFICIENT_PRIVILEGE,
+            format!("only a superuser may set option \"{name}\""),
+        )
+        .with_detail("It gives access to the database server's own files or identity.")
+        .with_hint("Ask a superuser to make this change."));
+    }
+    options
+        .get("ready_query")
+        .map(|query| parser::query(query, "option \"ready_query\""))
+        .transpose()
+        .map(drop)
+}
+
+/// The connection, if the caller has USAGE on it.
+pub fn find(id: &ConnectionId) -> Result<Connection> {
+    let server = named(id)?;
+    if !server.usable {
+        let grant = format!(
+            "GRANT USAGE ON FOREIGN SERVER {} TO {}",
+            ident(&server.name),
+            ident(&Role::current().name())
+        );
+        return Err(Error::new(
+            SqlState::INSUFFICIENT_PRIVILEGE,
+            format!("permission denied for foreign server {}", server.name),
+        )
+        .with_hint(format!("Its owner can allow it: {grant}.")));
+    }
+    let options = match server.wrapper.as_str() {
+        "dsgate" => Options::parse(&server.options, Place::Server),
+        "postgres_fdw" => Options::adopt(&server.options, Place::Server),
+        other => Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("dsgate cannot use a server of {other}"))
+            .with_hint("Create foreign tables on it, and read them through a dsgate server with driver 'local'.")),
+    };
+    Ok(Connection {
+        options: options.map_err(|error| error.about(format!("server {}", server.name)))?,
+        oid: server.oid,
+        owned_by_superuser: server.owner.is_superuser(),
+        name: server.name,
+    })
+}
+
+fn named(id: &ConnectionId) -> Result<foreign::Server> {
+    let name = id.server_name();
+    if let Some(server) = foreign::server(&name) {
+        return Ok(server);
+    }
+    let names: Vec<String> = spi::values(spi::catalog(
+        "SELECT srvname AS value FROM pg_foreign_server ORDER BY 1",
+        &[],
+    )?);
+    find_name(&name, &names, |name| name)?.and_then(|name| foreign::server(name)).ok_or_else(|| {
+        let create =
+            format!("CREATE SERVER {} FOREIGN DATA WRAPPER dsgate OPTIONS (...)", ident(&name));
+        Error::new(SqlState::UNDEFINED_OBJECT, format!("connection \"{id}\" does not exist"))
+            .with_hint(format!("{} A new one needs {create}.", suggest(&name, &names)))
+    })
+}
+
+/// How the caller signs in to `connection`.
+pub fn login(connection: &Connection) -> Result<Login> {
+    let role = Role::current();
+    let given = crate::pg::catch(|| Ok::<_, Error>(foreign::mapping_options(connection.oid))).map_err(|error| {
+        let (role, server) = (ident(&role.name()), ident(&connection.name));
+        let create = format!("CREATE USER MAPPING FOR {role} SERVER {server} OPTIONS (user '...', password '...')");
+        error.about(format!("server {}", connection.name)).with_hint(format!("Add one: {create}."))
+    })?;
+    let mapping = Options::adopt(&given, Place::Mapping)?;
+
+    let must_use_password =
+        !role.is_superuser() && mapping.flag("password_required") != Some(false);
+    // A password file of the server would let any mapping choose any of its users.
+    if must_use_password
+        && mapping.get("password").is_none_or(str::is_empty)
+        && mapping.get("passfile").is_none()
+    {
+        return Err(Login::password_required(
+            &connection.name,
+            "The user mapping has no password.",
+        ));
+    }
+    let mut options = connection.options.clone();
+    options.override_with(mapping);
+    options.set_default("user", &role.name());
+    options.set_default("application_name", &format!("dsgate {}", session::database_name()));
+    if options.get("hostaddr").is_none() {
+        let directories = session::setting("unix_socket_directories").unwrap_or_default();
+        let directory =
+            directories.split(',').map(str::trim).find(|directory| directory.starts_with('/'));
+        options.set_default("host", directory.unwrap_or("localhost"));
+    }
+    Ok(Login { server: connection.name.clone(), options, must_use_password })
+}

@@ -1,0 +1,8 @@
+//! Local facts: tables, connections, rules, settings, modules and the run log.
+
+pub mod connections;
+pub mod modules;
+pub mod rules;
+pub mod runs;
+pub mod settings;
+pub mod tables;

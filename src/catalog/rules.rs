@@ -1,0 +1,240 @@
+//! The anonymisation rules, and which of them reach a table.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::tables::{self, Kind, Named, Origin, Table};
+use crate::dialect::{TableName, TableRef, array, find_name, same_name, suggest};
+use crate::error::{Error, Result, SqlState};
+use crate::gate::structure::Column;
+use crate::pg::session::with_settings;
+use crate::pg::{catch, parser, spi};
+use crate::pipeline::{Mask, Masks};
+
+const RULES_TABLE: &str = "dws_konfig.vv_anonymisierung";
+
+#[derive(Deserialize)]
+struct Rule {
+    schema: Option<String>,
+    table: Option<String>,
+    column: Option<String>,
+    expression: Option<String>,
+}
+
+/// All rules, by their table's name in lower case.
+pub struct RuleBook(HashMap<String, Vec<Rule>>);
+
+fn book_key(table: &str) -> String {
+    table.trim().to_lowercase()
+}
+
+impl RuleBook {
+    /// As the caller, and in full: a policy that hid a rule would let raw values through.
+    pub fn read() -> Result<Self> {
+        let read = || {
+            let oid = tables::find(&TableRef::parse(RULES_TABLE)?)?;
+            let table = Table::read(
+                oid.ok_or_else(|| Error::new(SqlState::UNDEFINED_TABLE, "it does not exist"))?,
+            )?;
+            let column = |name, alias| {
+                Ok(format!(
+                    "{}::pg_catalog.text AS \"{alias}\"",
+                    crate::dialect::ident(&find_column(&table, name)?.name)
+                ))
+            };
+            let columns: Result<Vec<String>> = [
+                column("schema_name", "schema"),
+                column("tabellen_name", "table"),
+                column("spalten_name", "column"),
+                column("ausdruck", "expression"),
+            ]
+            .into_iter()
+            .collect();
+            let select = format!("SELECT {} FROM {}", columns?.join(", "), table.name.sql());
+            with_settings(&[("row_security", "off")], || spi::query::<Rule>(&select, &[]))
+        };
+        let rules = catch(read).map_err(|error: Error| {
+            error.about(format!("cannot read the anonymisation rules in {RULES_TABLE}")).with_hint(
+                "It needs the columns schema_name, tabellen_name, spalten_name and ausdruck, and the caller must see all its rows.",
+            )
+        })?;
+        let mut book: HashMap<String, Vec<Rule>> = HashMap::new();
+        for rule in rules {
+            book.entry(book_key(rule.table.as_deref().unwrap_or_default())).or_default().push(rule);
+        }
+        Ok(Self(book))
+    }
+
+    /// The rules that name this very relation.
+    fn rules_of(&self, named: &Named) -> Result<Vec<&Rule>> {
+        let mut rules = Vec::new();
+        for rule in self.0.get(&book_key(&named.name.name)).into_iter().flatten() {
+            let name = TableRef {
+                schema: rule.schema.clone(),
+                name: rule.table.clone().unwrap_or_default(),
+            };
+            let Some(schema) = name.schema.as_deref().filter(|schema| !schema.trim().is_empty())
+            else {
+                return Err(Error::new(
+                    SqlState::INVALID_PARAMETER,
+                    format!("an anonymisation rule for {} has no schema_name", name.name),
+                )
+                .with_hint(format!("Complete the row in {RULES_TABLE}.")));
+            };
+            let exact = schema == named.name.schema && name.name == named.name.name;
+            if exact
+                || same_name(schema, &named.name.schema) && tables::find(&name)? == Some(named.oid)
+            {
+                rules.push(rule);
+            }
+        }
+        Ok(rules)
+    }
+
+    /// The masks of `target`: its own rules, and for its other columns those of its relatives.
+    pub fn masks_for(&self, target: &Table) -> Result<Masks> {
+        let mut own: Vec<Claim> = Vec::new();
+        let mut inherited: Vec<Claim> = Vec::new();
+        let mut untraced = None;
+        let bases = if target.kind == Kind::View {
+            target.bases()?.iter().map(|base| base.oid).collect()
+        } else {
+            vec![target.oid]
+        };
+        for relative in if self.0.is_empty() { Vec::new() } else { relatives(&bases)? } {
+            let rules = self.rules_of(&relative)?;
+            if rules.is_empty() {
+                continue;
+            }
+            let ruled = if relative.oid == target.oid {
+                target.clone()
+            } else {
+                Table::read(relative.oid)?
+            };
+            for rule in rules {
+                let about =
+                    |error: Error| error.about(format!("anonymisation rule for {}", ruled.name));
+                let column = find_column(&ruled, rule.column.as_deref().unwrap_or_default())
+                    .map_err(about)?;
+                let claim = |target_column: &Column| Claim {
+                    column: target_column.name.clone(),
+                    ruled_table: ruled.name.clone(),
+                    ruled_column: column.name.clone(),
+                    expression: rule.expression.clone().unwrap_or_default().trim().to_owned(),
+                };
+                if ruled.oid == target.oid {
+                    own.push(claim(column));
+                    continue;
+                }
+                let reached = reach(&ruled, column, target)?;
+                if reached.is_empty()
+                    && origin_of(&ruled, column).is_none()
+                    && target.kind != Kind::View
+                {
+                    untraced = Some(claim(column));
+                }
+                inherited.extend(reached.into_iter().map(claim));
+            }
+        }
+        inherited.retain(|claim| own.iter().all(|own| own.column != claim.column));
+        own.extend(inherited);
+        match untraced {
+            Some(claim) if own.is_empty() => {
+                Err(claim.refuse(target, "is computed, perhaps from this table"))
+            }
+            _ => masks(target, &own),
+        }
+    }
+}
+
+/// A rule's hold on one of the target's columns.
+struct Claim {
+    column: String,
+    ruled_table: TableName,
+    ruled_column: String,
+    expression: String,
+}
+
+impl Claim {
+    fn refuse(&self, target: &Table, problem: &str) -> Error {
+        Error::new(
+            SqlState::NOT_IN_PREREQUISITE_STATE,
+            format!("cannot tell how to mask {}", target.name),
+        )
+        .with_detail(format!(
+            "The ruled column {}.{} {problem}.",
+            self.ruled_table, self.ruled_column
+        ))
+        .with_hint(format!(
+            "Give {} exactly one rule of its own for each column concerned.",
+            target.name
+        ))
+    }
+}
+
+fn masks(target: &Table, claims: &[Claim]) -> Result<Masks> {
+    let mut masks = Vec::new();
+    for column in &target.columns {
+        let mut claiming = claims.iter().filter(|claim| claim.column == column.name);
+        let Some(claim) = claiming.next() else { continue };
+        if let Some(other) = claiming.find(|other| other.expression != claim.expression) {
+            return Err(other.refuse(target, "has two different rules"));
+        }
+        if let Some(inputs) = &column.generated_from {
+            let is_masked = |input: &Column| {
+                inputs.contains(&input.number)
+                    && claims.iter().any(|claim| claim.column == input.name)
+            };
+            if target.columns.iter().any(is_masked) {
+                continue;
+            }
+            return Err(claim.refuse(target, "is computed here, from columns that have no rule"));
+        }
+        if !same_name(&claim.ruled_column, &column.name) {
+            return Err(claim.refuse(target, &format!("is called {} here", column.name)));
+        }
+        let what = format!("anonymisation rule for {}.{}", claim.ruled_table, claim.ruled_column);
+        masks.push(Mask {
+            column: column.name.clone(),
+            expression: parser::expression(&claim.expression, &what)?,
+        });
+    }
+    Ok(Masks::new(masks))
+}
+
+fn relatives(tables: &[u32]) -> Result<Vec<Named>> {
+    spi::catalog(include_str!("../../sql/queries/relatives.sql"), &[&array(tables)])
+}
+
+fn origin_of<'a>(table: &'a Table, column: &Column) -> Option<&'a Origin> {
+    table
+        .columns
+        .iter()
+        .zip(&table.origins)
+        .find(|(other, _)| other.number == column.number)?
+        .1
+        .as_ref()
+}
+
+/// The target's columns that hold the values of a relative's column.
+fn reach<'a>(ruled: &Table, column: &Column, target: &'a Table) -> Result<Vec<&'a Column>> {
+    let origin = origin_of(ruled, column);
+    let family = origin.map(|origin| relatives(&[origin.table])).transpose()?.unwrap_or_default();
+    let holds = |(candidate, its_origin): &(&Column, &Option<Origin>)| match (origin, its_origin) {
+        (Some(ruled), Some(own)) => {
+            ruled.column == own.column && family.iter().any(|member| member.oid == own.table)
+        }
+        // Where a view hides the link, the name has to do.
+        _ => same_name(&candidate.name, &column.name),
+    };
+    Ok(target.columns.iter().zip(&target.origins).filter(holds).map(|(column, _)| column).collect())
+}
+
+fn find_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
+    find_name(name, &table.columns, |column| &column.name)?.ok_or_else(|| {
+        let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
+        Error::new(SqlState::UNDEFINED_COLUMN, format!("column \"{name}\" does not exist"))
+            .with_hint(suggest(name, &names))
+    })
+}

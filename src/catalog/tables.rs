@@ -1,0 +1,188 @@
+//! Local relations: finding them by the names that users type, and describing them.
+
+use serde::Deserialize;
+
+use crate::dialect::{Field, TableName, TableRef, loose_pattern, suggest};
+use crate::error::{Error, Result, SqlState};
+use crate::gate::structure::Column;
+use crate::pg::session::Role;
+use crate::pg::{relation, spi};
+
+pub const COLUMNS_QUERY: &str = include_str!("../../sql/queries/columns.sql");
+pub const TABLES_NAMED_QUERY: &str = include_str!("../../sql/queries/tables_named.sql");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+pub enum Kind {
+    #[serde(rename = "r")]
+    Plain,
+    #[serde(rename = "p")]
+    Partitioned,
+    #[serde(rename = "v")]
+    View,
+    #[serde(rename = "m")]
+    MaterializedView,
+    #[serde(rename = "f")]
+    Foreign,
+    #[serde(other)]
+    Other,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Named {
+    pub oid: u32,
+    pub name: TableName,
+}
+
+/// The stored column that a column is, or shows.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin {
+    pub table: u32,
+    pub column: String,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Table {
+    pub oid: u32,
+    pub name: TableName,
+    pub kind: Kind,
+    pub owner: Role,
+    schema_usable: bool,
+    /// By inheritance; partitions do not count.
+    pub has_children: bool,
+    /// A view with an INSTEAD OF trigger or rule.
+    inserts_by_itself: bool,
+    /// A column that a view cannot take counts as generated.
+    #[serde(skip)]
+    pub columns: Vec<Column>,
+    /// One for each column; `None` where a view computes it.
+    #[serde(skip)]
+    pub origins: Vec<Option<Origin>>,
+}
+
+/// A relation that a view reads, or the relation itself.
+#[derive(Deserialize)]
+pub struct Base {
+    pub oid: u32,
+    pub has_insert_rules: bool,
+}
+
+impl Table {
+    /// A relation that the caller may name and that can take rows.
+    pub fn target(name: &TableRef) -> Result<Self> {
+        let table = Self::read(require(name)?)?;
+        if !table.schema_usable {
+            return Err(Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("permission denied for schema {}", table.name.schema),
+            )
+            .with_hint("The caller needs USAGE on the target's schema."));
+        }
+        let is_system =
+            ["pg_catalog", "information_schema", "dsgate"].contains(&table.name.schema.as_str());
+        if is_system || matches!(table.kind, Kind::MaterializedView | Kind::Other) {
+            return Err(Error::new(
+                SqlState::WRONG_OBJECT_TYPE,
+                format!("{} cannot be loaded", table.name),
+            )
+            .with_hint("A target is a table, a foreign table or a writable view of your own."));
+        }
+        Ok(table)
+    }
+
+    /// Takes no lock, so a load reads it again once it has one.
+    pub fn read(oid: u32) -> Result<Self> {
+        let mut table: Self = spi::catalog(include_str!("../../sql/queries/table.sql"), &[&oid])?
+            .pop()
+            .ok_or_else(relation::dropped)?;
+        table.columns = spi::one(spi::values(spi::catalog(COLUMNS_QUERY, &[&oid])?))?;
+        if table.kind == Kind::View {
+            table.trace_view_columns()?;
+        } else {
+            table.origins = table
+                .columns
+                .iter()
+                .map(|column| Some(Origin { table: oid, column: column.name.clone() }))
+                .collect();
+        }
+        Ok(table)
+    }
+
+    fn trace_view_columns(&mut self) -> Result<()> {
+        crate::pg::session::check_stack_depth();
+        let mut inner_tables: Vec<Self> = Vec::new();
+        for (column, source) in self.columns.iter_mut().zip(relation::view_sources(self.oid)) {
+            if let Some((oid, _)) =
+                source.filter(|(oid, _)| inner_tables.iter().all(|inner| inner.oid != *oid))
+            {
+                inner_tables.push(Self::read(oid)?);
+            }
+            let shown = source.and_then(|(oid, number)| {
+                let inner = inner_tables.iter().find(|inner| inner.oid == oid)?;
+                inner.columns.iter().zip(&inner.origins).find(|(column, _)| column.number == number)
+            });
+            if !self.inserts_by_itself
+                && shown.is_none_or(|(inner, _)| inner.generated_from.is_some())
+            {
+                column.generated_from = Some(Vec::new());
+            }
+            self.origins.push(shown.and_then(|(_, origin)| origin.clone()));
+        }
+        Ok(())
+    }
+
+    pub fn bases(&self) -> Result<Vec<Base>> {
+        spi::catalog(include_str!("../../sql/queries/view_bases.sql"), &[&self.oid])
+    }
+
+    /// The name as SQL, with ONLY where it would otherwise stand for inheriting tables too.
+    pub fn own_rows_sql(&self) -> String {
+        format!("{}{}", if self.has_children { "ONLY " } else { "" }, self.name.sql())
+    }
+}
+
+impl From<&Column> for Field {
+    fn from(column: &Column) -> Self {
+        Self { name: column.name.clone(), data_type: column.data_type }
+    }
+}
+
+/// Without a schema, the caller's search path decides.
+pub fn find(name: &TableRef) -> Result<Option<u32>> {
+    let schemas = match &name.schema {
+        Some(schema) => vec![schema.clone()],
+        None => spi::one(spi::values(spi::query(
+            "SELECT pg_catalog.current_schemas(true) AS value",
+            &[],
+        )?))?,
+    };
+    let exact = |schema: &String| {
+        relation::find(&TableName { schema: schema.clone(), name: name.name.clone() })
+    };
+    if let Some(oid) = schemas.iter().find_map(exact) {
+        return Ok(Some(oid));
+    }
+    let candidates: Vec<Named> =
+        spi::one(spi::values(spi::catalog(TABLES_NAMED_QUERY, &[&loose_pattern(&name.name)])?))?;
+    for schema in schemas {
+        if let Some(found) = (TableRef { schema: Some(schema), name: name.name.clone() })
+            .find(&candidates, |named| &named.name)?
+        {
+            return Ok(Some(found.oid));
+        }
+    }
+    Ok(None)
+}
+
+pub fn require(name: &TableRef) -> Result<u32> {
+    if let Some(oid) = find(name)? {
+        return Ok(oid);
+    }
+    let known: Vec<String> = spi::values(spi::catalog(
+        "SELECT oid::regclass::text AS value FROM pg_class
+         WHERE relkind IN ('r', 'p', 'v', 'f') AND oid >= 16384 AND NOT relispartition
+           AND relnamespace <> 'dsgate'::regnamespace AND has_schema_privilege(relnamespace, 'USAGE') ORDER BY 1",
+        &[],
+    )?);
+    Err(Error::new(SqlState::UNDEFINED_TABLE, format!("table {name} does not exist"))
+        .with_hint(suggest(&name.to_string(), &known)))
+}

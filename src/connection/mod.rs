@@ -1,0 +1,143 @@
+//! Connections: foreign servers, as typed values.
+
+mod options;
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+pub use options::{Options, Place};
+
+use crate::error::{Error, SqlState};
+use crate::gate::Reason;
+
+/// How an action or an option names a connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConnectionId(String);
+
+impl ConnectionId {
+    pub fn new(id: &str) -> Self {
+        Self(id.trim().to_owned())
+    }
+
+    /// `7` is the server `sqts_db_7`. Anything else is a server's name.
+    pub fn server_name(&self) -> String {
+        match self.0.parse::<u64>() {
+            Ok(number) => format!("sqts_db_{number}"),
+            Err(_) => self.0.clone(),
+        }
+    }
+
+    /// As an action would write it.
+    pub fn to_json(&self) -> serde_json::Value {
+        self.0.parse::<u64>().map_or_else(|_| self.0.as_str().into(), Into::into)
+    }
+}
+
+impl fmt::Display for ConnectionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Driver {
+    Postgres,
+    /// Relations of this database, foreign tables included.
+    Local,
+    /// A placeholder that reaches nothing.
+    Dummy,
+}
+
+impl Driver {
+    const ALL: [Self; 3] = [Self::Postgres, Self::Local, Self::Dummy];
+    const NAMES: [&str; 3] = ["postgres", "local", "dummy"];
+
+    fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|driver| driver.name() == name)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Transport {
+    /// Tuples in this server's own layout, from a dsgate on the other side.
+    Native,
+    /// Binary COPY, from any PostgreSQL.
+    Copy,
+}
+
+/// A foreign server that the caller may use.
+#[derive(Clone)]
+pub struct Connection {
+    pub oid: u32,
+    pub name: String,
+    pub owned_by_superuser: bool,
+    pub options: Options,
+}
+
+impl Connection {
+    pub fn driver(&self) -> Driver {
+        self.options.driver()
+    }
+
+    pub fn stage_from_db(&self) -> Option<ConnectionId> {
+        self.options.get("stageFromDB").map(ConnectionId::new)
+    }
+
+    pub fn clone_from_db(&self) -> Option<&str> {
+        self.options.get("cloneFromDB")
+    }
+
+    pub fn raises_on(&self, reason: Reason) -> bool {
+        self.options.items("error_on").any(|name| Reason::named(name) == Some(reason))
+    }
+
+    /// `None` leaves the choice to each read.
+    pub fn transport(&self) -> Option<Transport> {
+        match self.options.get("transport") {
+            Some("native") => Some(Transport::Native),
+            Some("copy") => Some(Transport::Copy),
+            _ => None,
+        }
+    }
+
+    pub fn streams(&self) -> Option<u32> {
+        self.options.number("streams")
+    }
+
+    pub fn ready_query(&self) -> Option<&str> {
+        self.options.get("ready_query")
+    }
+
+    /// Zero is no limit, as for all the time-outs.
+    pub fn lock_timeout(&self) -> Duration {
+        self.options.duration("lock_timeout").unwrap_or(Duration::from_secs(30))
+    }
+
+    pub fn stall_timeout(&self) -> Option<Duration> {
+        self.options.duration("stall_timeout")
+    }
+}
+
+/// All that the worker needs to sign in: a server's options under those of the caller's mapping.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Login {
+    pub server: String,
+    pub options: Options,
+    /// Without this, `trust` or `peer` would lend the database server's identity to the caller.
+    pub must_use_password: bool,
+}
+
+impl Login {
+    pub fn password_required(server: &str, detail: &str) -> Error {
+        Error::new(SqlState::PASSWORD_REQUIRED, format!("a password is required for server {server}"))
+            .with_detail(format!("{detail} A role that is no superuser must sign in by password."))
+            .with_hint("Have that server ask for the mapping's password, or let a superuser set password_required 'false' on the mapping.")
+    }
+}

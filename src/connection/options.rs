@@ -1,0 +1,334 @@
+//! The options of servers and user mappings: which exist, where they belong and what they take.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Driver;
+use crate::action::parse_flag;
+use crate::dialect::{fold_key, suggest};
+use crate::error::{Error, Result, SqlState};
+use crate::gate::Reason;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Place {
+    Server,
+    Mapping,
+}
+
+#[derive(Clone, Copy)]
+enum Takes {
+    Text,
+    /// Any text, even none, kept exactly.
+    Secret,
+    /// A file of the database server, which only a superuser may name.
+    Path,
+    Flag,
+    Number(u32, u32),
+    Ports,
+    Addresses,
+    Duration,
+    OneOf(&'static [&'static str]),
+    Reasons,
+}
+
+struct Spec {
+    name: &'static str,
+    takes: Takes,
+    places: &'static [Place],
+    /// Empty for an option of every driver.
+    drivers: &'static [Driver],
+}
+
+const fn common(name: &'static str, takes: Takes) -> Spec {
+    Spec { name, takes, places: &[Place::Server], drivers: &[] }
+}
+
+const fn postgres(name: &'static str, takes: Takes) -> Spec {
+    // A dummy keeps its options, so that one ALTER SERVER turns a connection off and on.
+    Spec { drivers: &[Driver::Postgres, Driver::Dummy], ..common(name, takes) }
+}
+
+const fn mapping(name: &'static str, takes: Takes) -> Spec {
+    Spec { places: &[Place::Mapping], ..common(name, takes) }
+}
+
+const fn either(name: &'static str, takes: Takes) -> Spec {
+    Spec { places: &[Place::Server, Place::Mapping], ..postgres(name, takes) }
+}
+
+const TLS_VERSIONS: &[&str] = &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
+const ANY_NUMBER: Takes = Takes::Number(0, i32::MAX as u32);
+
+const SPECS: &[Spec] = &[
+    common("driver", Takes::OneOf(&Driver::NAMES)),
+    common("stageFromDB", Takes::Text),
+    common("cloneFromDB", Takes::Text),
+    common("error_on", Takes::Reasons),
+    postgres("transport", Takes::OneOf(&["auto", "native", "copy"])),
+    postgres("streams", Takes::Number(1, 16)),
+    postgres("lock_timeout", Takes::Duration),
+    postgres("stall_timeout", Takes::Duration),
+    postgres("ready_query", Takes::Text),
+    postgres("host", Takes::Text),
+    postgres("hostaddr", Takes::Addresses),
+    postgres("port", Takes::Ports),
+    postgres("dbname", Takes::Text),
+    postgres("connect_timeout", Takes::Duration),
+    postgres("options", Takes::Text),
+    postgres("application_name", Takes::Text),
+    postgres("keepalives", Takes::Flag),
+    postgres("keepalives_idle", ANY_NUMBER),
+    postgres("keepalives_interval", ANY_NUMBER),
+    postgres("keepalives_count", ANY_NUMBER),
+    postgres("tcp_user_timeout", ANY_NUMBER),
+    postgres("target_session_attrs", Takes::OneOf(&["any", "read-write", "read-only"])),
+    postgres("load_balance_hosts", Takes::OneOf(&["disable", "random"])),
+    postgres("channel_binding", Takes::OneOf(&["disable", "prefer", "require"])),
+    postgres("gssencmode", Takes::OneOf(&["disable", "prefer"])),
+    postgres(
+        "sslmode",
+        Takes::OneOf(&["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]),
+    ),
+    postgres("sslrootcert", Takes::Path),
+    postgres("sslcrl", Takes::Path),
+    postgres("sslcrldir", Takes::Path),
+    postgres("sslsni", Takes::Flag),
+    postgres("ssl_min_protocol_version", Takes::OneOf(TLS_VERSIONS)),
+    postgres("ssl_max_protocol_version", Takes::OneOf(TLS_VERSIONS)),
+    either("sslcert", Takes::Path),
+    either("sslkey", Takes::Path),
+    either("passfile", Takes::Path),
+    mapping("user", Takes::Text),
+    mapping("password", Takes::Secret),
+    mapping("sslpassword", Takes::Secret),
+    mapping("password_required", Takes::Flag),
+];
+
+/// libpq options that a postgres_fdw server may hold, and that must not be dropped in silence.
+const UNSUPPORTED: &[&str] = &["service", "requirepeer", "require_auth", "sslcertmode"];
+
+fn spec_of(name: &str) -> Option<&'static Spec> {
+    let folded = fold_key(name);
+    SPECS.iter().find(|spec| fold_key(spec.name) == folded)
+}
+
+/// Checked options under their usual spelling. It has no `Debug`, because it holds passwords.
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Options(BTreeMap<String, String>);
+
+impl Options {
+    /// Checks the options of one of dsgate's own servers or mappings.
+    pub fn parse(given: &[(String, String)], place: Place) -> Result<Self> {
+        let mut options = Self::default();
+        for (name, value) in given {
+            let spec = spec_of(name)
+                .filter(|spec| spec.places.contains(&place))
+                .ok_or_else(|| unknown(name, place))?;
+            if options.0.insert(spec.name.into(), clean(spec, value)?).is_some() {
+                return Err(Error::new(
+                    SqlState::SYNTAX_ERROR,
+                    format!("option \"{}\" is given twice", spec.name),
+                )
+                .with_hint("Option names ignore letter case. Drop one of the two."));
+            }
+        }
+        let driver = options.driver();
+        let foreign = |spec: &&Spec| !spec.drivers.is_empty() && !spec.drivers.contains(&driver);
+        let misplaced = options.specs().find(foreign);
+        match misplaced {
+            Some(spec) if place == Place::Server => Err(Error::new(
+                SqlState::INVALID_OPTION_NAME,
+                format!("option \"{}\" does not apply to the driver {}", spec.name, driver.name()),
+            )
+            .with_hint("Drop the option, or choose another driver.")),
+            _ => Ok(options),
+        }
+    }
+
+    /// Takes from a postgres_fdw server or mapping what concerns the connection.
+    pub fn adopt(given: &[(String, String)], place: Place) -> Result<Self> {
+        let concerns = |(name, _): &&(String, String)| {
+            spec_of(name).is_some() || UNSUPPORTED.contains(&name.as_str())
+        };
+        Self::parse(&given.iter().filter(concerns).cloned().collect::<Vec<_>>(), place)
+    }
+
+    fn specs(&self) -> impl Iterator<Item = &'static Spec> {
+        SPECS.iter().filter(|spec| self.0.contains_key(spec.name))
+    }
+
+    /// The first option that would lend the database server's own files or identity.
+    pub fn needing_superuser(&self) -> Option<&'static str> {
+        let lends = |spec: &&Spec| match spec.takes {
+            Takes::Path => (spec.name, self.get(spec.name)) != ("sslrootcert", Some("system")),
+            _ => spec.name == "password_required" && self.flag(spec.name) == Some(false),
+        };
+        self.specs().find(lends).map(|spec| spec.name)
+    }
+
+    pub fn driver(&self) -> Driver {
+        self.get("driver").and_then(Driver::named).unwrap_or(Driver::Postgres)
+    }
+
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(String::as_str)
+    }
+
+    pub fn items(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.get(name).into_iter().flat_map(items)
+    }
+
+    pub fn flag(&self, name: &str) -> Option<bool> {
+        self.get(name).and_then(parse_flag)
+    }
+
+    pub fn number(&self, name: &str) -> Option<u32> {
+        self.get(name)?.parse().ok()
+    }
+
+    pub fn duration(&self, name: &str) -> Option<Duration> {
+        self.get(name).and_then(parse_duration)
+    }
+
+    /// For each host, sign-in included.
+    pub fn connect_timeout(&self) -> Duration {
+        self.duration("connect_timeout").unwrap_or(Duration::from_secs(10))
+    }
+
+    pub fn set_default(&mut self, name: &str, value: &str) {
+        self.0.entry(name.into()).or_insert_with(|| value.into());
+    }
+
+    pub fn override_with(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim)
+}
+
+fn unknown(name: &str, place: Place) -> Error {
+    let known: Vec<&str> =
+        SPECS.iter().filter(|spec| spec.places.contains(&place)).map(|spec| spec.name).collect();
+    let hint = match (spec_of(name), place) {
+        (Some(_), Place::Server) => "Set it on the user mapping.".to_owned(),
+        (Some(_), Place::Mapping) => "Set it on the server.".to_owned(),
+        (None, _) => suggest(name, &known),
+    };
+    Error::new(SqlState::INVALID_OPTION_NAME, format!("invalid option \"{name}\"")).with_hint(hint)
+}
+
+/// The value in its usual spelling. An error never repeats it: it may be a misplaced password.
+fn clean(spec: &Spec, given: &str) -> Result<String> {
+    let value = given.trim();
+    let (valid, hint) = match spec.takes {
+        Takes::Secret => return Ok(given.into()),
+        Takes::OneOf(choices) => {
+            match choices.iter().find(|choice| choice.eq_ignore_ascii_case(value)) {
+                Some(choice) => return Ok((*choice).into()),
+                None => (false, format!("Choose from: {}.", choices.join(", "))),
+            }
+        }
+        Takes::Text | Takes::Path => {
+            (!value.is_empty(), "Give a value, or drop the option.".into())
+        }
+        Takes::Flag => (parse_flag(value).is_some(), "Write true or false.".into()),
+        Takes::Number(min, max) => (
+            value.parse().is_ok_and(|number: u32| (min..=max).contains(&number)),
+            format!("Write a whole number from {min} to {max}."),
+        ),
+        Takes::Ports => (
+            items(value).all(|port| port.parse().is_ok_and(|port: u16| port > 0)),
+            "Write a port from 1 to 65535, or one for each host with commas between.".into(),
+        ),
+        Takes::Addresses => (
+            items(value).all(|address| address.parse::<std::net::IpAddr>().is_ok()),
+            "Write a numeric IP address, or one for each host with commas between.".into(),
+        ),
+        Takes::Duration => (
+            parse_duration(value).is_some(),
+            "Write a time like 500ms, 30s or 5min. A bare number is seconds, and 0 is no limit."
+                .into(),
+        ),
+        Takes::Reasons => {
+            let known: Vec<String> = Reason::ALL
+                .iter()
+                .filter(|reason| reason.is_fallback())
+                .map(Reason::to_string)
+                .collect();
+            let unknown =
+                items(value).find(|item| !Reason::named(item).is_some_and(Reason::is_fallback));
+            (unknown.is_none(), suggest(unknown.unwrap_or_default(), &known))
+        }
+    };
+    if valid {
+        return Ok(value.into());
+    }
+    Err(Error::new(
+        SqlState::INVALID_PARAMETER,
+        format!("invalid value for option \"{}\"", spec.name),
+    )
+    .with_hint(hint))
+}
+
+fn parse_duration(text: &str) -> Option<Duration> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let unit_seconds = match unit.to_lowercase().as_str() {
+        "ms" => 0.001,
+        "" | "s" | "sec" | "second" | "seconds" => 1.0,
+        "min" | "minute" | "minutes" => 60.0,
+        "h" | "hour" | "hours" => 3600.0,
+        _ => return None,
+    };
+    let duration =
+        Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? * unit_seconds).ok()?;
+    // PostgreSQL keeps its time-outs as 32-bit milliseconds.
+    (duration.as_millis() <= i32::MAX as u128).then_some(duration)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pairs(given: &[(&str, &str)]) -> Vec<(String, String)> {
+        given.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+    }
+
+    #[test]
+    fn names_and_choices_ignore_case() {
+        let given =
+            pairs(&[("stagefromdb", " 9 "), ("SSLMODE", "Verify-Full"), ("lock_timeout", "1.5 s")]);
+        let options = Options::parse(&given, Place::Server).unwrap();
+        assert_eq!(options.get("stageFromDB"), Some("9"));
+        assert_eq!(options.get("sslmode"), Some("verify-full"));
+        assert_eq!(options.duration("lock_timeout"), Some(Duration::from_millis(1500)));
+    }
+
+    #[test]
+    fn a_bad_option_is_refused_without_its_value() {
+        let cases: [&[(&str, &str)]; 6] = [
+            &[("password", "hunter2")],
+            &[("port", "hunter2")],
+            &[("error_on", "table_empty, hunter2")],
+            &[("lock_timeout", "-1")],
+            &[("host", "a"), ("HOST", "hunter2")],
+            &[("driver", "local"), ("host", "hunter2")],
+        ];
+        for given in cases {
+            let error = Options::parse(&pairs(given), Place::Server).err().unwrap();
+            assert!(!format!("{error:?}").contains("hunter2"), "{error:?}");
+            assert!(error.hint.is_some());
+        }
+    }
+
+    #[test]
+    fn postgres_fdw_options_are_dropped_only_when_harmless() {
+        assert!(
+            Options::adopt(&pairs(&[("host", "a"), ("fetch_size", "9")]), Place::Server).is_ok()
+        );
+        assert!(Options::adopt(&pairs(&[("service", "prod")]), Place::Server).is_err());
+    }
+}

@@ -1,0 +1,102 @@
+//! Names, literals and types. This is the one place that quotes.
+
+mod names;
+mod types;
+
+pub use names::{
+    TableName, TableRef, find_name, fold_key, loose_pattern, matches_wildcard, same_name, suggest,
+};
+pub use types::{DataType, Field, Type};
+
+/// A name as SQL. It is always quoted, so that no version's keywords matter.
+pub fn ident(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A string as SQL, read the same way whatever `standard_conforming_strings` says.
+pub fn literal(value: &str) -> String {
+    let quoted = value.replace('\'', "''");
+    if quoted.contains('\\') {
+        format!("E'{}'", quoted.replace('\\', "\\\\"))
+    } else {
+        format!("'{quoted}'")
+    }
+}
+
+pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
+    items.into_iter().map(|item| item.as_ref().to_owned()).collect::<Vec<_>>().join(", ")
+}
+
+pub fn ident_list<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
+    list(names.into_iter().map(|name| ident(name.as_ref())))
+}
+
+/// The text form of an array, for use as a parameter.
+pub fn array<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let quote =
+        |item: T| format!("\"{}\"", item.to_string().replace('\\', "\\\\").replace('"', "\\\""));
+    format!("{{{}}}", list(items.into_iter().map(quote)))
+}
+
+/// A user's SQL, which PostgreSQL's parser has found to be exactly one expression or one query.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fragment(String);
+
+impl Fragment {
+    /// Only for text that the parser has checked, or that dsgate wrote itself.
+    pub fn checked(text: impl Into<String>) -> Self {
+        Self(text.into())
+    }
+
+    pub fn text(&self) -> &str {
+        &self.0
+    }
+
+    /// In parentheses, with a line break that ends a trailing `--` comment.
+    pub fn sql(&self) -> String {
+        let end = if self.0.contains("--") { "\n" } else { "" };
+        format!("({}{end})", self.0)
+    }
+}
+
+/// Settings that make a value's text, and so a mask's result, the same on every server.
+pub const FIXED_SETTINGS: [(&str, &str); 12] = [
+    ("array_nulls", "on"),
+    ("bytea_output", "hex"),
+    ("DateStyle", "ISO, MDY"),
+    ("extra_float_digits", "3"),
+    ("IntervalStyle", "postgres"),
+    ("jit", "off"),
+    ("lc_monetary", "C"),
+    ("quote_all_identifiers", "off"),
+    ("standard_conforming_strings", "on"),
+    ("TimeZone", "UTC"),
+    ("transform_null_equals", "off"),
+    ("xmloption", "content"),
+];
+
+/// The search path for dsgate's own queries.
+pub const CATALOG_PATH: &str = "pg_catalog, pg_temp";
+
+/// The search path for users' SQL: the built-in names first, then `schemas`, then `public`.
+pub fn user_path(schemas: &[&str]) -> String {
+    ident_list(["pg_catalog"].iter().chain(schemas).chain(&["public", "pg_temp"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn quotes_keep_text_as_text() {
+        assert_eq!(ident(r#"a"b.c"#), r#""a""b.c""#);
+        assert_eq!(literal("it's"), "'it''s'");
+        assert_eq!(literal(r"a\'"), r"E'a\\'''");
+        assert_eq!(array([r#"a"\"#, "NULL"]), r#"{"a\"\\", "NULL"}"#);
+    }
+
+    #[test]
+    fn a_trailing_comment_cannot_swallow_the_parenthesis() {
+        assert_eq!(Fragment::checked("x -- why").sql(), "(x -- why\n)");
+    }
+}

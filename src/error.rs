@@ -1,0 +1,202 @@
+//! The one error type. Every failure carries a SQLSTATE and reaches the user as a PostgreSQL report.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+
+use serde::{Deserialize, Serialize};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SqlState(pub [u8; 5]);
+
+impl SqlState {
+    pub const SUCCESS: Self = Self(*b"00000");
+    pub const WARNING: Self = Self(*b"01000");
+    pub const UNABLE_TO_CONNECT: Self = Self(*b"08001");
+    pub const CONNECTION_FAILURE: Self = Self(*b"08006");
+    pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
+    pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
+    pub const STRING_TOO_LONG: Self = Self(*b"22001");
+    pub const NULL_NOT_ALLOWED: Self = Self(*b"22004");
+    pub const INVALID_BYTE_SEQUENCE: Self = Self(*b"22021");
+    pub const INVALID_PARAMETER: Self = Self(*b"22023");
+    pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
+    pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
+    pub const CHECK_VIOLATION: Self = Self(*b"23514");
+    pub const PASSWORD_REQUIRED: Self = Self(*b"2F003");
+    pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
+    pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
+    pub const SYNTAX_ERROR: Self = Self(*b"42601");
+    pub const INVALID_NAME: Self = Self(*b"42602");
+    pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
+    pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
+    pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
+    pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
+    pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
+    pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
+    pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const AMBIGUOUS_NAME: Self = Self(*b"42P09");
+    pub const NO_FREE_WORKER: Self = Self(*b"53400");
+    pub const LIMIT_EXCEEDED: Self = Self(*b"54000");
+    pub const NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
+    pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
+    pub const SYSTEM_ERROR: Self = Self(*b"58000");
+    pub const CONFIG_FILE_ERROR: Self = Self(*b"F0000");
+    pub const INVALID_OPTION_NAME: Self = Self(*b"HV00D");
+    pub const TIMED_OUT: Self = Self(*b"HV00N");
+    pub const INTERNAL: Self = Self(*b"XX000");
+    pub const DATA_CORRUPTED: Self = Self(*b"XX001");
+
+    pub fn parse(code: &str) -> Self {
+        code.as_bytes().try_into().map_or(Self::INTERNAL, Self)
+    }
+
+    pub fn in_class(self, classes: &[&str]) -> bool {
+        classes.iter().any(|class| self.0.starts_with(class.as_bytes()))
+    }
+
+    /// Whether the server or the network failed, whatever the statement said.
+    pub fn is_operational(self) -> bool {
+        self.in_class(&[
+            "08", "25P03", "40", "53", "55P03", "57", "58", "72", "HV00N", "XX001", "XX002",
+        ])
+    }
+}
+
+impl fmt::Display for SqlState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&String::from_utf8_lossy(&self.0))
+    }
+}
+
+/// Whose fault an error is. Only production's faults let the original import run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Origin {
+    Local,
+    Remote,
+}
+
+/// The objects that a PostgreSQL error names, as `GET STACKED DIAGNOSTICS` shows them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Subject {
+    pub schema: Option<String>,
+    pub table: Option<String>,
+    pub column: Option<String>,
+    pub data_type: Option<String>,
+    pub constraint: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Report {
+    pub state: SqlState,
+    pub origin: Origin,
+    pub message: String,
+    pub detail: Option<String>,
+    pub hint: Option<String>,
+    pub context: Option<String>,
+    pub subject: Subject,
+    /// The character of a remote statement that the error points at, from 1.
+    pub position: Option<u32>,
+    /// Keeps the failing statement out of the server log, because it holds a secret.
+    pub hide_statement: bool,
+}
+
+#[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
+#[error("{}", .0.message)]
+pub struct Error(Box<Report>);
+
+impl Error {
+    pub fn new(state: SqlState, message: impl Into<String>) -> Self {
+        Self(Box::new(Report {
+            state,
+            origin: Origin::Local,
+            message: message.into(),
+            detail: None,
+            hint: None,
+            context: None,
+            subject: Subject::default(),
+            position: None,
+            hide_statement: false,
+        }))
+    }
+
+    pub fn remote(state: SqlState, message: impl Into<String>) -> Self {
+        Self::new(state, message).blame(Origin::Remote)
+    }
+
+    pub fn internal(message: impl fmt::Display) -> Self {
+        Self::new(SqlState::INTERNAL, format!("internal error in dsgate: {message}"))
+    }
+
+    pub fn with_detail(mut self, detail: impl Into<String>) -> Self {
+        self.detail = Some(detail.into());
+        self
+    }
+
+    pub fn with_hint(mut self, hint: impl Into<String>) -> Self {
+        self.hint = Some(hint.into());
+        self
+    }
+
+    /// Puts `what` in front of the message.
+    pub fn about(mut self, what: impl fmt::Display) -> Self {
+        self.message = format!("{what}: {}", self.message);
+        self
+    }
+
+    pub fn blame(mut self, origin: Origin) -> Self {
+        self.origin = origin;
+        self
+    }
+
+    /// For errors raised while raw values were at hand: keeps the text only where PostgreSQL is
+    /// known to quote no value in it.
+    pub fn without_values(self) -> Self {
+        use SqlState as S;
+        let harmless = [
+            S::STRING_TOO_LONG,
+            S::NOT_NULL_VIOLATION,
+            S::CHECK_VIOLATION,
+            S::INSUFFICIENT_PRIVILEGE,
+        ];
+        let message = match self.state {
+            state if state.is_operational() || harmless.contains(&state) => self.message.clone(),
+            S::INVALID_BYTE_SEQUENCE | S::UNTRANSLATABLE_CHARACTER => {
+                "a text is invalid in the database's encoding".into()
+            }
+            state => format!("a value could not be read or masked (SQLSTATE {state})"),
+        };
+        let withheld = Self::new(self.state, message).blame(self.origin);
+        if self.state.is_operational() {
+            return withheld;
+        }
+        withheld
+            .with_detail("The rest of the error is withheld, because it could quote a raw value.")
+            .with_hint("Try the mask's expression where the raw data lives.")
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.origin == Origin::Remote
+    }
+
+    /// Whether a second attempt may well succeed: a lost connection or a recovery conflict.
+    pub fn is_passing(&self) -> bool {
+        self.is_remote()
+            && self.state.in_class(&["08003", "08006", "40", "57P01", "57P02", "57P05"])
+    }
+}
+
+impl Deref for Error {
+    type Target = Report;
+
+    fn deref(&self) -> &Report {
+        &self.0
+    }
+}
+
+impl DerefMut for Error {
+    fn deref_mut(&mut self) -> &mut Report {
+        &mut self.0
+    }
+}

@@ -1,0 +1,61 @@
+//! What `plan` and `run` return.
+
+use serde::Serialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::action::OnFallback;
+use crate::connection::Transport;
+use crate::gate::structure::Difference;
+use crate::gate::{Check, Reason, Route};
+use crate::load::Loader;
+
+#[derive(Serialize)]
+pub struct Answer {
+    pub route: Route,
+    pub reason: Reason,
+    pub message: String,
+    pub checks: Vec<Check>,
+    pub differences: Vec<Difference>,
+    /// What runs: the rewritten action, or the original one.
+    pub action: Box<RawValue>,
+    /// `None` where dsgate does not load the rows itself.
+    pub truncate_before: Option<bool>,
+    pub anonymized_columns: Vec<String>,
+    pub transport: Option<Transport>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub on_fallback: Option<OnFallback>,
+    #[serde(flatten)]
+    pub run: Option<RunFacts>,
+}
+
+/// What only `run` can say.
+#[derive(Default, Serialize)]
+pub struct RunFacts {
+    /// `None` where a routine does not tell.
+    pub rows_processed: Option<u64>,
+    pub duration_ms: u64,
+    /// `None` for Validate, which is not logged.
+    pub run_id: Option<i64>,
+    pub loader: Option<Loader>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub module_answer: Option<Value>,
+}
+
+impl Answer {
+    pub fn new(reason: Reason, message: String, action: Box<RawValue>) -> Self {
+        Self {
+            route: reason.route(),
+            reason,
+            message,
+            checks: reason.checks(),
+            differences: Vec::new(),
+            action,
+            truncate_before: None,
+            anonymized_columns: Vec::new(),
+            transport: None,
+            on_fallback: None,
+            run: None,
+        }
+    }
+}

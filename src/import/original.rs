@@ -1,0 +1,99 @@
+//! The original route: the gate has stood aside, and the module runs unless told not to.
+
+use super::answer::{Answer, RunFacts};
+use super::{Import, Intent};
+use crate::action::{LoadMode, OnFallback};
+use crate::connection::ConnectionId;
+use crate::dialect::list;
+use crate::error::{Error, Result, SqlState};
+use crate::gate::Refusal;
+use crate::modules::Job;
+use crate::{pg, transfer};
+
+impl Import<'_> {
+    /// `production` is there if the gate was active.
+    pub(super) fn original(
+        &self,
+        refusal: Refusal,
+        production: Option<&ConnectionId>,
+    ) -> Result<Answer> {
+        let Refusal { reason, why, differences, .. } = refusal;
+        let databases = self.facts().source_databases(self.action);
+        let raising = databases.iter().flatten().find(|source| source.raises_on(reason));
+        let on_fallback = reason.is_fallback().then_some(if raising.is_some() {
+            OnFallback::Error
+        } else {
+            self.action.on_fallback
+        });
+        let message = match production {
+            Some(id) => format!("stageFromDB {id} will not be used: {why}"),
+            None => format!("the gate is not active: {why}"),
+        };
+        let mut answer = Answer {
+            differences,
+            on_fallback,
+            ..Answer::new(reason, message, self.action.original.clone())
+        };
+
+        let runs_module = on_fallback.is_none_or(|choice| choice == OnFallback::Run);
+        let dsgate_loads = runs_module && !self.module.writes_by_itself()?;
+        if let ([(table, masks)], true) = (self.targets.as_slice(), dsgate_loads) {
+            answer.truncate_before =
+                Some(self.action.original_mode(&table.name)? == LoadMode::Replace);
+            answer.anonymized_columns = masks.columns();
+        }
+        if self.intent == Intent::Plan {
+            return Ok(answer);
+        }
+
+        if on_fallback == Some(OnFallback::Error) {
+            let cause = raising.map_or_else(
+                || "The action's onFallback is \"error\"".into(),
+                |source| format!("It is in the option error_on of {}", source.name),
+            );
+            return Err(Error::new(
+                SqlState::NOT_IN_PREREQUISITE_STATE,
+                format!("{} ({reason})", answer.message),
+            )
+            .with_detail(format!("{cause}, so the original import was not run."))
+            .with_hint("dsgate.plan shows every check for the same action."));
+        }
+        if !dsgate_loads {
+            self.refuse_unmasked(&answer.message)?;
+        }
+        if reason.is_productions() {
+            pg::warning(Error::new(SqlState::WARNING, &answer.message));
+        } else {
+            pg::notice(&answer.message);
+        }
+        if !runs_module {
+            answer.run = Some(RunFacts { rows_processed: Some(0), ..RunFacts::default() });
+            return Ok(answer);
+        }
+
+        let job = Job { action: self.action, source_databases: &databases, targets: &self.targets };
+        let outcome = transfer::retrying(|| self.module.run(&job), Error::is_passing)?;
+        answer.transport = outcome.transport;
+        answer.anonymized_columns = outcome.masked_columns;
+        answer.run = Some(RunFacts {
+            rows_processed: outcome.rows,
+            loader: outcome.loaded.map(|loaded| loaded.loader),
+            module_answer: outcome.answer,
+            ..RunFacts::default()
+        });
+        Ok(answer)
+    }
+
+    /// Somebody else is about to load the target, and dsgate cannot mask what they write.
+    fn refuse_unmasked(&self, why_not_staged: &str) -> Result<()> {
+        match self.targets.iter().find(|(_, masks)| !masks.is_empty() && !self.action.caller_masks) {
+            None => Ok(()),
+            Some((table, masks)) => Err(Error::new(
+                SqlState::NOT_IN_PREREQUISITE_STATE,
+                format!("{} has anonymisation rules, but its import would not pass through dsgate", table.name),
+            )
+            .with_detail(format!("The ruled columns are {}, and {why_not_staged}.", list(masks.columns())))
+            .with_hint("Let the module return its rows, or mask them yourself and say so with \"callerMasks\": true.")),
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The stage route: the target comes from production's copy.
+
+use serde_json::json;
+use serde_json::value::{RawValue, to_raw_value};
+
+use super::answer::{Answer, RunFacts};
+use super::{Import, Intent};
+use crate::action::{LoadMode, ObjectType, TRUNCATE_BEFORE};
+use crate::catalog::connections;
+use crate::connection::{Connection, ConnectionId};
+use crate::dialect::{TableName, ident};
+use crate::error::{Error, Result};
+use crate::gate::{Reason, Stop};
+use crate::load::{Load, Loaded, Target};
+use crate::modules::REMOTE_CLASS;
+use crate::pg;
+use crate::remote::postgres::Session;
+use crate::transfer::{self, Order, Transfer};
+
+impl Import<'_> {
+    pub(super) fn stage(&self, id: &ConnectionId) -> Result<Answer, Stop> {
+        let production =
+            connections::find(id).map_err(|error| error.about("option stageFromDB"))?;
+        let mut copy_began = false;
+        let is_passing = |stop: &Stop| matches!(stop, Stop::Refused(refusal) if refusal.passing);
+        transfer::retrying(|| self.attempt(id, &production, &mut copy_began), is_passing).map_err(
+            |mut stop| {
+                if let (Stop::Refused(refusal), true) = (&mut stop, copy_began) {
+                    // A retry that cannot even connect is still the story of a failed copy.
+                    if refusal.reason == Reason::ConnectionFailed {
+                        refusal.reason = Reason::CopyFailed;
+                    }
+                }
+                stop
+            },
+        )
+    }
+
+    fn attempt(
+        &self,
+        id: &ConnectionId,
+        production: &Connection,
+        copy_began: &mut bool,
+    ) -> Result<Answer, Stop> {
+        let (table, masks) = self
+            .targets
+            .first()
+            .ok_or_else(|| Error::internal("the gate is active without a target"))?;
+        let mode = self.action.stage_mode.unwrap_or_else(|| LoadMode::default_for(&table.name));
+        let mut session = transfer::connect(production)?;
+        // Before production's table is locked, so that production never waits for a lock of ours.
+        let target = (self.intent == Intent::Run).then(|| Target::lock(table, mode)).transpose()?;
+        let table = target.as_ref().map_or(table, |target| &target.table);
+
+        let order = Order {
+            table,
+            masks,
+            filter: self.stage_filter.as_ref(),
+            ignored: &self.settings.ignored_columns,
+        };
+        let transfer = Transfer::prepare(&mut session, &order)?;
+        let action = rewritten_action(id, &transfer, &table.name, mode)?;
+        let mut answer = Answer {
+            truncate_before: Some(mode == LoadMode::Replace),
+            anonymized_columns: transfer.masks.columns(),
+            transport: Some(session.transport()?),
+            ..Answer::new(Reason::StageFromDb, format!("stageFromDB {id} will be used"), action)
+        };
+        if let Some(target) = &target {
+            if !std::mem::replace(copy_began, true) {
+                pg::notice(&answer.message);
+            }
+            let loaded = load(target, &transfer, session)
+                .map_err(|error| Stop::sorting(error, Reason::CopyFailed))?;
+            answer.run = Some(RunFacts {
+                rows_processed: Some(loaded.rows),
+                loader: Some(loaded.loader),
+                ..RunFacts::default()
+            });
+        }
+        Ok(answer)
+    }
+}
+
+fn load(target: &Target, transfer: &Transfer, session: Session) -> Result<Loaded> {
+    // Production works on the first rows while the target is emptied.
+    let rows = transfer.rows(session)?;
+    let mut load = Load::begin(std::slice::from_ref(target))?;
+    let loaded = load.insert(target, rows, &transfer.masks)?;
+    load.finish()?;
+    Ok(loaded)
+}
+
+/// The DsModRemote action that does what the stage route does.
+fn rewritten_action(
+    production: &ConnectionId,
+    transfer: &Transfer,
+    target: &TableName,
+    mode: LoadMode,
+) -> Result<Box<RawValue>> {
+    let mut select = transfer.select.clone();
+    for item in select.items.iter_mut().filter(|item| item.sql != ident(&item.field.name)) {
+        item.sql = format!("{} AS {}", item.sql, ident(&item.field.name));
+    }
+    let source = transfer.source_name();
+    to_raw_value(&json!({
+        "command": "Run",
+        "moduleClass": REMOTE_CLASS,
+        "code": select.sql(None),
+        "attributes": {TRUNCATE_BEFORE: if mode == LoadMode::Replace { "Y" } else { "N" }},
+        "sources": [{"connection": production.to_json(), "objectTypeId": ObjectType::TABLE, "schema": source.schema, "name": source.name}],
+        "targets": [{"objectTypeId": ObjectType::TABLE, "schema": target.schema, "name": target.name}],
+    }))
+    .map_err(Error::internal)
+}

@@ -1,0 +1,52 @@
+//! Empties targets, and never any other table.
+
+use std::collections::HashSet;
+
+use super::Target;
+use super::keys::{self, Key};
+use crate::catalog::tables::{Kind, Table};
+use crate::dialect::list;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::{spi, storage};
+
+/// `keys` are those that lead from or to the targets.
+pub fn all(targets: &[&Target], keys: &[Key]) -> Result<()> {
+    let (views, tables): (Vec<&Target>, Vec<&Target>) =
+        targets.iter().partition(|target| target.table.kind == Kind::View);
+    views.iter().try_for_each(|view| delete_through(&view.table))?;
+
+    let emptied: HashSet<u32> = tables.iter().flat_map(|target| target.member_oids()).collect();
+    if keys.iter().any(|key| !emptied.contains(&key.key.table)) {
+        // TRUNCATE would refuse, or cascade. The keys are checked after the load instead.
+        for member in tables.iter().flat_map(|target| &target.members) {
+            match member.kind {
+                Kind::Foreign => spi::execute(
+                    &format!("TRUNCATE {}", Table::read(member.oid)?.own_rows_sql()),
+                    &[],
+                )?,
+                _ => storage::truncate_despite_keys(member.oid),
+            }
+        }
+    } else if !tables.is_empty() {
+        spi::execute(
+            &format!("TRUNCATE {}", list(tables.iter().map(|target| target.table.own_rows_sql()))),
+            &[],
+        )?;
+    }
+    Ok(())
+}
+
+fn delete_through(view: &Table) -> Result<()> {
+    let bases: Vec<u32> = view.origins.iter().flatten().map(|origin| origin.table).collect();
+    if let Some(Key { key, .. }) = keys::touching(&bases)?.iter().find(|key| {
+        key.cascades && key.key.table != key.key.referenced && bases.contains(&key.key.referenced)
+    }) {
+        return Err(Error::new(
+            SqlState::FEATURE_NOT_SUPPORTED,
+            format!("emptying the view {} would change another table", view.name),
+        )
+        .with_detail(format!("The foreign key \"{}\" acts on DELETE.", key.name))
+        .with_hint("Load the table beneath the view, or append."));
+    }
+    spi::execute(&format!("DELETE FROM {}", view.name.sql()), &[])
+}

@@ -1,0 +1,53 @@
+//! The foreign keys around replaced tables.
+
+use serde::Deserialize;
+
+use crate::dialect::array;
+use crate::error::Result;
+use crate::pg::keys::{ForeignKey, validate};
+use crate::pg::{session, spi};
+
+#[derive(Deserialize)]
+pub struct Key {
+    #[serde(flatten)]
+    pub key: ForeignKey,
+    deferrable: bool,
+    deferred: bool,
+    /// Whether a DELETE of a referenced row changes the referencing one.
+    pub cascades: bool,
+}
+
+/// The keys that lead from or to `tables`.
+pub fn touching(tables: &[u32]) -> Result<Vec<Key>> {
+    if tables.is_empty() {
+        return Ok(Vec::new());
+    }
+    spi::catalog(include_str!("../../sql/queries/foreign_keys.sql"), &[&array(tables)])
+}
+
+/// Checks each key now, or when it is due if it is deferrable.
+pub fn check(keys: &[Key]) -> Result<()> {
+    // That is how a DBA turns foreign keys off for an INSERT too.
+    if session::setting("session_replication_role").is_some_and(|role| role == "replica") {
+        return Ok(());
+    }
+    for key in keys {
+        if key.deferrable {
+            spi::own::<()>(
+                "INSERT INTO dsgate.key_checks VALUES ($1::oid, $2::bool)",
+                &[&key.key.oid, &key.deferred],
+            )?;
+            spi::own::<()>("DELETE FROM dsgate.key_checks", &[])?;
+        } else {
+            validate(&key.key)?;
+        }
+    }
+    Ok(())
+}
+
+/// Runs a check that `check` queued, unless its key has been dropped since.
+pub fn check_queued(key: u32) -> Result<()> {
+    let query = "SELECT oid, conname AS name, conrelid AS \"table\", confrelid AS referenced, conindid AS index
+                 FROM pg_constraint WHERE oid = $1::oid AND contype = 'f'";
+    spi::catalog(query, &[&key])?.iter().try_for_each(validate)
+}

@@ -1,0 +1,246 @@
+//! Puts rows into local tables, within the caller's transaction.
+
+mod columns;
+mod empty;
+pub mod keys;
+pub mod local;
+mod planner;
+mod sequences;
+
+use serde::{Deserialize, Serialize};
+
+pub use columns::{Mapping, check_fields};
+use keys::Key;
+
+use crate::action::LoadMode;
+use crate::catalog::tables::{Kind, Table};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::convert::{self, Converted, Input};
+use crate::pg::heap::HeapLoader;
+use crate::pg::locks::{self, Strength};
+use crate::pg::relation::{self, Privilege};
+use crate::pg::session::{self, Role};
+use crate::pg::{spi, storage};
+use crate::pipeline::Masks;
+use crate::wire::{Batch, Rows};
+
+/// Up to this many rows, adding index entries is cheaper than making each index's file again.
+const MOST_ROWS_TO_INDEX: u64 = 2000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Loader {
+    /// Batches straight into the table's pages.
+    Heap,
+    /// An INSERT, which every trigger, rule, policy and extension sees.
+    Planner,
+}
+
+/// A target or one of its partitions.
+#[derive(Deserialize)]
+struct Member {
+    oid: u32,
+    kind: Kind,
+    is_heap: bool,
+    has_indexes: bool,
+    has_triggers: bool,
+    has_insert_triggers: bool,
+    /// Of foreign keys and deferrable constraints.
+    has_key_triggers: bool,
+    has_deferrable_index: bool,
+}
+
+/// A table that the caller may load, and has locked for it.
+pub struct Target {
+    pub table: Table,
+    pub mode: LoadMode,
+    members: Vec<Member>,
+}
+
+impl Target {
+    /// Checks privileges first, so that nobody locks a table that they could not load.
+    pub fn lock(table: &Table, mode: LoadMode) -> Result<Self> {
+        session::require_read_write(c"a dsgate load");
+        let role = Role::current();
+        let emptying =
+            if table.kind == Kind::View { Privilege::Delete } else { Privilege::Truncate };
+        let missing = match mode {
+            _ if !Privilege::Insert.on_any_column(table.oid, role) => Some(Privilege::Insert),
+            LoadMode::Replace if !emptying.on_table(table.oid, role) => Some(emptying),
+            LoadMode::Merge if !Privilege::Update.on_any_column(table.oid, role) => {
+                Some(Privilege::Update)
+            }
+            _ => None,
+        };
+        if let Some(privilege) = missing {
+            return Err(Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("permission denied for table {}", table.name),
+            )
+            .with_hint(format!(
+                "This load needs the {} privilege.",
+                format!("{privilege:?}").to_uppercase()
+            )));
+        }
+
+        locks::load_turn(table.oid);
+        let strength = if mode == LoadMode::Replace && table.kind != Kind::View {
+            Strength::Replace
+        } else {
+            Strength::Write
+        };
+        locks::table(table.oid, strength);
+        let members: Vec<Member> =
+            spi::catalog(include_str!("../../sql/queries/members.sql"), &[&table.oid])?;
+        members.iter().for_each(|member| locks::table(member.oid, strength));
+        Ok(Self { table: Table::read(table.oid)?, mode, members })
+    }
+
+    fn member_oids(&self) -> impl Iterator<Item = u32> {
+        self.members.iter().map(|member| member.oid)
+    }
+
+    fn loader(&self, has_rules: bool) -> Result<Loader> {
+        let role = Role::current();
+        let replaces = self.mode == LoadMode::Replace;
+        // After a replacing load, keys are checked over the whole table instead of by triggers.
+        let is_plain = |member: &Member| {
+            (member.is_heap || member.kind == Kind::Partitioned)
+                && !member.has_insert_triggers
+                && (replaces || !member.has_key_triggers)
+        };
+        let is_plain = self.mode != LoadMode::Merge
+            && !has_rules
+            && self.members.iter().all(is_plain)
+            && Privilege::Insert.on_table(self.table.oid, role)
+            && !relation::has_row_security(self.table.oid, role);
+        // These keep a table's rows elsewhere, and catch them in the planner.
+        let diverting =
+            "SELECT true AS value FROM pg_extension WHERE extname IN ('citus', 'timescaledb')";
+        Ok(if is_plain && spi::catalog::<spi::Single<bool>>(diverting, &[])?.is_empty() {
+            Loader::Heap
+        } else {
+            Loader::Planner
+        })
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Loaded {
+    pub rows: u64,
+    pub loader: Loader,
+}
+
+/// A load of one or more targets. The tables are not sound again until `finish`, so the caller
+/// must roll back if any step fails.
+pub struct Load<'a> {
+    targets: &'a [Target],
+    keys: Vec<Key>,
+    stale_indexes: Vec<u32>,
+}
+
+impl<'a> Load<'a> {
+    /// Empties the targets that are to be replaced.
+    pub fn begin(targets: &'a [Target]) -> Result<Self> {
+        let replaced: Vec<&Target> =
+            targets.iter().filter(|target| target.mode == LoadMode::Replace).collect();
+        let with_triggers =
+            replaced.iter().flat_map(|target| &target.members).filter(|member| member.has_triggers);
+        let keys = keys::touching(&with_triggers.map(|member| member.oid).collect::<Vec<_>>())?;
+        empty::all(&replaced, &keys)?;
+        Ok(Self { targets, keys, stale_indexes: Vec::new() })
+    }
+
+    /// Inserts `rows` by their fields' names. `masks` are those that have been applied to them.
+    pub fn insert(
+        &mut self,
+        target: &Target,
+        rows: Box<dyn Rows + '_>,
+        masks: &Masks,
+    ) -> Result<Loaded> {
+        session::with_own_memory(|| {
+            let table = &target.table;
+            let mapping = Mapping::by_name(table, rows.fields())?;
+            let has_rules = table.bases()?.iter().any(|base| base.has_insert_rules);
+            let loader = target.loader(has_rules)?;
+            let rows = match loader {
+                Loader::Heap => self.insert_into_heap(target, rows, &mapping, masks)?,
+                Loader::Planner => {
+                    let outputs =
+                        mapping.columns().map(|column| mapping.output(column, masks)).collect();
+                    planner::insert(target, &mut Converted::new(rows, outputs)?, has_rules)?
+                }
+            };
+            Ok(Loaded { rows, loader })
+        })
+    }
+
+    fn insert_into_heap(
+        &mut self,
+        target: &Target,
+        rows: Box<dyn Rows + '_>,
+        mapping: &Mapping<'_>,
+        masks: &Masks,
+    ) -> Result<u64> {
+        let table = &target.table;
+        let mut outputs = convert::physical_outputs(table.oid);
+        for column in table.columns.iter().filter(|column| column.generated_from.is_none()) {
+            let mut output = mapping.output(column, masks);
+            if output.input == Input::Null {
+                output.input = Input::Default { table: table.oid, number: column.number };
+            }
+            *outputs.get_mut(column.number as usize - 1).ok_or_else(relation::dropped)? = output;
+        }
+        let mut rows = Converted::new(rows, outputs)?;
+
+        let must_rebuild = target.members.iter().any(|member| member.has_deferrable_index);
+        let keeps_indexes = |count| {
+            target.mode != LoadMode::Replace || count <= MOST_ROWS_TO_INDEX && !must_rebuild
+        };
+        let (mut loader, mut batch, mut count) = (HeapLoader::open(table.oid), Batch::default(), 0);
+        while rows.next_batch(&mut batch)? {
+            count += batch.len() as u64;
+            loader.insert(&mut batch, keeps_indexes(count));
+        }
+        loader.close();
+        if !keeps_indexes(count) {
+            self.stale_indexes.extend(
+                target.members.iter().filter(|member| member.has_indexes).map(|member| member.oid),
+            );
+        }
+        Ok(count)
+    }
+
+    /// Rebuilds indexes, checks keys, advances sequences and refreshes statistics.
+    pub fn finish(self) -> Result<()> {
+        self.stale_indexes.iter().for_each(|table| storage::rebuild_indexes(*table));
+        for target in self.targets.iter().filter(|target| target.mode == LoadMode::Replace) {
+            stored_tables(&target.table)?.iter().try_for_each(analyze)?;
+        }
+        keys::check(&self.keys)?;
+        // Last, because a rollback does not undo it.
+        self.targets.iter().try_for_each(|target| {
+            stored_tables(&target.table)?.iter().try_for_each(sequences::advance)
+        })
+    }
+}
+
+/// The local tables in which a target's rows end up.
+fn stored_tables(target: &Table) -> Result<Vec<Table>> {
+    let tables = if target.kind == Kind::View {
+        let oids: std::collections::BTreeSet<u32> =
+            target.origins.iter().flatten().map(|origin| origin.table).collect();
+        oids.into_iter().map(Table::read).collect::<Result<_>>()?
+    } else {
+        vec![target.clone()]
+    };
+    Ok(tables
+        .into_iter()
+        .filter(|table| matches!(table.kind, Kind::Plain | Kind::Partitioned))
+        .collect())
+}
+
+/// As the owner, like autovacuum: the caller needs no more than the right to load.
+fn analyze(table: &Table) -> Result<()> {
+    table.owner.maintain(|| spi::execute(&format!("ANALYZE {}", table.name.sql()), &[]))
+}

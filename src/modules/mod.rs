@@ -1,0 +1,178 @@
+//! The original imports.
+
+mod remote;
+mod routine;
+
+use serde_json::Value;
+
+use crate::action::{self, Action, Command, ObjectType};
+use crate::catalog::modules::{Registration, Routine, Shape};
+use crate::catalog::tables::Table;
+use crate::connection::{Connection, Transport};
+use crate::dialect::{same_name, suggest};
+use crate::error::{Error, Result, SqlState};
+use crate::load::local::MaskedRows;
+use crate::load::{Load, Loaded, Mapping, Target};
+use crate::pipeline::Masks;
+use crate::wire::Rows;
+
+pub const REMOTE_CLASS: &str = "DsModRemote";
+
+const BUILT_IN: [(&str, ObjectType); 3] = [
+    (REMOTE_CLASS, ObjectType::TABLE),
+    ("DsModWebServiceClient", ObjectType::WEB_SERVICE),
+    ("DsModSAP", ObjectType::SAP_TABLE),
+];
+
+enum Body {
+    Remote,
+    Registered(Registration),
+    /// A class whose object type is built in, but not its import.
+    Unregistered,
+}
+
+pub struct Module {
+    pub class: String,
+    pub source_object_type: Option<ObjectType>,
+    body: Body,
+}
+
+/// What a module is given.
+pub struct Job<'a> {
+    pub action: &'a Action,
+    /// The databases of the sources, as the gate counts them; `None` is this one.
+    pub source_databases: &'a [Option<&'a Connection>],
+    /// The action's table targets, each with the masks that its rows need.
+    pub targets: &'a [(Table, Masks)],
+}
+
+/// What a module did.
+#[derive(Default)]
+pub struct Outcome {
+    pub rows: Option<u64>,
+    pub loaded: Option<Loaded>,
+    pub transport: Option<Transport>,
+    pub masked_columns: Vec<String>,
+    pub answer: Option<Value>,
+}
+
+impl Module {
+    /// A registered routine replaces a built-in module, and keeps its object type unless given one.
+    pub fn find(class: &str) -> Result<Self> {
+        let built_in = BUILT_IN.iter().find(|(name, _)| same_name(name, class));
+        let built_in_type = built_in.map(|(_, object_type)| *object_type);
+        let (registered, others): (Vec<_>, Vec<_>) =
+            Registration::all()?.into_iter().partition(|other| same_name(&other.class, class));
+        match (registered.into_iter().next(), built_in) {
+            (Some(registration), _) => Ok(Self {
+                class: registration.class.clone(),
+                source_object_type: registration.source_object_type_id.or(built_in_type),
+                body: Body::Registered(registration),
+            }),
+            (None, Some((name, _))) => Ok(Self {
+                class: (*name).into(),
+                source_object_type: built_in_type,
+                body: if *name == REMOTE_CLASS { Body::Remote } else { Body::Unregistered },
+            }),
+            (None, None) => {
+                let known: Vec<&str> = BUILT_IN
+                    .iter()
+                    .map(|(name, _)| *name)
+                    .chain(others.iter().map(|other| other.class.as_str()))
+                    .collect();
+                Err(Error::new(
+                    SqlState::UNDEFINED_OBJECT,
+                    format!("$.moduleClass: module \"{class}\" does not exist"),
+                )
+                .with_hint(format!("{} dsgate.register_module adds one.", suggest(class, &known))))
+            }
+        }
+    }
+
+    fn routine(&self) -> Result<Option<Routine>> {
+        match &self.body {
+            Body::Registered(registration) => registration.routine().map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    /// Whether it stores rows out of dsgate's sight, so that they cannot be masked.
+    pub fn writes_by_itself(&self) -> Result<bool> {
+        Ok(self.routine()?.is_some_and(|routine| routine.shape != Shape::Rows))
+    }
+
+    pub fn run(&self, job: &Job<'_>) -> Result<Outcome> {
+        match (self.routine()?, &self.body) {
+            (Some(routine), _) => routine::run(&routine, job),
+            (None, Body::Remote) => remote::run(job),
+            (None, _) => Err(Error::new(
+                SqlState::FEATURE_NOT_SUPPORTED,
+                format!("module {} has no routine", self.class),
+            )
+            .with_hint(format!(
+                "Register the original import: SELECT dsgate.register_module('{}', ...).",
+                self.class
+            ))),
+        }
+    }
+}
+
+impl Job<'_> {
+    fn only_validates(&self) -> bool {
+        self.action.command == Command::Validate
+    }
+
+    fn only_target(&self) -> Result<&(Table, Masks)> {
+        match self.targets {
+            [target] => Ok(target),
+            targets => Err(action::invalid(
+                &format!(
+                    "$.targets has {} table targets, but {} loads exactly one",
+                    targets.len(),
+                    self.action.module_class
+                ),
+                "Write one action for each table.",
+            )),
+        }
+    }
+
+    fn lock_target(&self) -> Result<Target> {
+        let (table, _) = self.only_target()?;
+        Target::lock(table, self.action.original_mode(&table.name)?)
+    }
+
+    /// Masks a module's raw rows and loads them.
+    fn load(&self, target: &Target, rows: Box<dyn Rows + '_>) -> Result<Outcome> {
+        let (_, masks) = self.only_target()?;
+        let masks = masks.of_columns(&Mapping::by_name(&target.table, rows.fields())?.names());
+        let rows = if masks.is_empty() {
+            rows
+        } else {
+            Box::new(MaskedRows::new(rows, &target.table, &masks)?)
+        };
+        let mut load = Load::begin(std::slice::from_ref(target))?;
+        let loaded = load.insert(target, rows, &masks)?;
+        load.finish()?;
+        Ok(Outcome {
+            rows: Some(loaded.rows),
+            loaded: Some(loaded),
+            masked_columns: masks.columns(),
+            ..Outcome::default()
+        })
+    }
+
+    /// Loads the result of a query in this database.
+    fn load_local(&self, sql: &str) -> Result<Outcome> {
+        use crate::load::local::LocalRows;
+        use crate::pg::{catch, cursor::Query};
+        let (table, masks) = self.only_target()?;
+        if self.only_validates() {
+            crate::load::check_fields(table, Query::plan(sql, None)?.fields())?;
+            return Ok(Outcome { rows: Some(0), ..Outcome::default() });
+        }
+        let target = self.lock_target()?;
+        let query = Query::plan(sql, None)?;
+        let rows = catch(|| Ok(LocalRows::start(query))).map_err(|error| masks.conceal(error))?;
+        self.load(&target, Box::new(rows))
+    }
+}

@@ -1,0 +1,133 @@
+//! What differs between PostgreSQL versions, and what pgrx does not bind.
+
+use pgrx::pg_sys::{self, EState, Oid, ResultRelInfo, TupleTableSlot};
+
+use super::list::make_node;
+
+/// An opaque PartitionTupleRouting.
+pub type Routing = *mut std::ffi::c_void;
+
+/// Declares server functions as pgrx does: an error in one unwinds instead of jumping over Rust.
+macro_rules! bind {
+    ($(pub fn $name:ident($($argument:ident: $type:ty),* $(,)?) $(-> $result:ty)?;)*) => {$(
+        #[allow(non_snake_case)]
+        pub unsafe fn $name($($argument: $type),*) $(-> $result)? {
+            unsafe extern "C-unwind" {
+                fn $name($($argument: $type),*) $(-> $result)?;
+            }
+            // SAFETY: the caller keeps the C function's contract.
+            unsafe { pg_sys::ffi::pg_guard_ffi_boundary(|| $name($($argument),*)) }
+        }
+    )*};
+}
+
+bind! {
+    pub fn ExecSetupPartitionTupleRouting(state: *mut EState, root: pg_sys::Relation) -> Routing;
+    pub fn ExecFindPartition(
+        modify: *mut pg_sys::ModifyTableState,
+        root: *mut ResultRelInfo,
+        routing: Routing,
+        slot: *mut TupleTableSlot,
+        state: *mut EState,
+    ) -> *mut ResultRelInfo;
+    pub fn ExecCleanupTupleRouting(modify: *mut pg_sys::ModifyTableState, routing: Routing);
+    pub fn ExecComputeStoredGenerated(target: *mut ResultRelInfo, state: *mut EState, slot: *mut TupleTableSlot, command: pg_sys::CmdType::Type);
+    pub fn CheckTableForSerializableConflictIn(relation: pg_sys::Relation);
+    pub fn toast_flatten_tuple(tuple: pg_sys::HeapTuple, descriptor: pg_sys::TupleDesc) -> pg_sys::HeapTuple;
+}
+
+pub fn may_use_server(server: Oid, role: Oid) -> bool {
+    // SAFETY: a catalog look-up.
+    unsafe {
+        pg_sys::pg_foreign_server_aclcheck(server, role, pg_sys::ACL_USAGE)
+            == pg_sys::AclResult::ACLCHECK_OK
+    }
+}
+
+/// Makes `relation` the executor's one result relation.
+///
+/// # Safety
+/// `state` is new, and `relation` is open and locked for writing.
+pub unsafe fn result_relation(
+    state: *mut EState,
+    relation: pg_sys::Relation,
+) -> *mut ResultRelInfo {
+    // SAFETY: the set-up of COPY FROM.
+    unsafe {
+        let entry = make_node::<pg_sys::RangeTblEntry>(pg_sys::NodeTag::T_RangeTblEntry);
+        (*entry).rtekind = pg_sys::RTEKind::RTE_RELATION;
+        (*entry).relid = (*relation).rd_id;
+        (*entry).relkind = (*(*relation).rd_rel).relkind;
+        (*entry).rellockmode = pg_sys::RowExclusiveLock as i32;
+        pg_sys::ExecInitRangeTable(state, pg_sys::lappend(std::ptr::null_mut(), entry.cast()));
+        let target = make_node::<ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
+        pg_sys::ExecInitResultRelation(state, target, 1);
+        target
+    }
+}
+
+/// Whether the current subtransaction made the relation's file.
+///
+/// # Safety
+/// `relation` is open.
+pub unsafe fn has_new_storage(relation: pg_sys::Relation) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe {
+        [(*relation).rd_createSubid, (*relation).rd_newRelfilenodeSubid]
+            .contains(&pg_sys::GetCurrentSubTransactionId())
+    }
+}
+
+/// # Safety
+/// `relation` is open and locked exclusively.
+pub unsafe fn set_new_storage(relation: pg_sys::Relation) {
+    // SAFETY: as the caller promises.
+    unsafe { pg_sys::RelationSetNewRelfilenode(relation, (*(*relation).rd_rel).relpersistence) }
+}
+
+pub fn reindex(table: Oid, flags: u32) {
+    // SAFETY: takes its own locks, and runs index expressions as the table's owner.
+    unsafe { pg_sys::reindex_relation(table, flags as i32, &mut pg_sys::ReindexParams::default()) };
+}
+
+/// # Safety
+/// `slot` holds a row just inserted into `target`, whose indexes are open.
+pub unsafe fn insert_index_entries(
+    target: *mut ResultRelInfo,
+    slot: *mut TupleTableSlot,
+    state: *mut EState,
+) {
+    use std::ptr::null_mut;
+    // SAFETY: as the caller promises.
+    unsafe {
+        pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut())
+    };
+}
+
+/// The map from a parent's columns to a partition's, or null where they lie alike.
+///
+/// # Safety
+/// Both descriptors are valid.
+pub unsafe fn column_map(from: pg_sys::TupleDesc, to: pg_sys::TupleDesc) -> *mut pg_sys::AttrMap {
+    // SAFETY: as the caller promises.
+    unsafe { pg_sys::build_attrmap_by_name_if_req(from, to) }
+}
+
+/// # Safety
+/// `descriptor` is valid for `'a`, and has a column at `index`.
+pub unsafe fn attribute<'a>(
+    descriptor: pg_sys::TupleDesc,
+    index: usize,
+) -> &'a pg_sys::FormData_pg_attribute {
+    // SAFETY: as the caller promises.
+    unsafe { &*(*descriptor).attrs.as_ptr().add(index) }
+}
+
+/// Runs until the plan ends or its receiver declines a row. It may be called again.
+///
+/// # Safety
+/// `query` has been started.
+pub unsafe fn run_executor(query: *mut pg_sys::QueryDesc) {
+    // SAFETY: as the caller promises.
+    unsafe { pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0, false) }
+}

@@ -1,0 +1,322 @@
+//! Reshapes rows in one pass: receive functions, assignment casts, domain checks and defaults.
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, Datum, ExprState, Node, Oid};
+
+use super::list::make_node;
+use super::locks::Strength;
+use super::relation::Relation;
+use super::session::{in_memory, with_settings};
+use super::tuples::{self, attribute};
+use super::{catch, text};
+use crate::dialect::{DataType, Field, Type};
+use crate::error::{Error, Result, SqlState};
+use crate::wire::{Batch, Rows};
+
+/// Where a column of the result comes from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Input {
+    /// This field of the rows, assigned as INSERT would assign it.
+    Field(usize),
+    /// The default of a table's column.
+    Default {
+        table: u32,
+        number: i16,
+    },
+    Null,
+}
+
+pub struct Output {
+    pub field: Field,
+    pub input: Input,
+    /// Its values must not be quoted in an error.
+    pub secret: bool,
+}
+
+/// One for each place in the table's tuples, dropped columns too, all still NULL.
+pub fn physical_outputs(table: u32) -> Vec<Output> {
+    let relation = Relation::open(table, Strength::Write);
+    // SAFETY: the descriptor belongs to the open relation.
+    let fields = unsafe { tuples::fields((*relation.0).rd_att) };
+    let output = |mut field: Field| {
+        if field.data_type.oid == 0 {
+            field.data_type = DataType::of(&Type::BOOL);
+        }
+        Output { field, input: Input::Null, secret: false }
+    };
+    fields.into_iter().map(output).collect()
+}
+
+/// The cast from `from` to `to`, applied to the executor's CASE value. A string goes into any type.
+fn assignment(from: DataType, to: DataType) -> Result<*mut Node> {
+    use pg_sys::CoercionContext::{COERCION_ASSIGNMENT, COERCION_PLPGSQL};
+    let context = if from.is_string() { COERCION_PLPGSQL } else { COERCION_ASSIGNMENT };
+    // SAFETY: as PL/pgSQL builds its casts.
+    let cast = unsafe {
+        let value = make_node::<pg_sys::CaseTestExpr>(pg_sys::NodeTag::T_CaseTestExpr);
+        (*value).typeId = from.oid.into();
+        (*value).typeMod = from.modifier;
+        (*value).collation = pg_sys::get_typcollation(from.oid.into());
+        let form = pg_sys::CoercionForm::COERCE_IMPLICIT_CAST;
+        let cast = pg_sys::coerce_to_target_type(
+            null_mut(),
+            value.cast(),
+            from.oid.into(),
+            to.oid.into(),
+            to.modifier,
+            context,
+            form,
+            -1,
+        );
+        pg_sys::assign_expr_collations(null_mut(), cast);
+        cast
+    };
+    if cast.is_null() {
+        let (from, to) = (tuples::type_name(from), tuples::type_name(to));
+        return Err(Error::new(
+            SqlState::DATATYPE_MISMATCH,
+            format!("a value of type {from} cannot be assigned to {to}"),
+        )
+        .with_hint("Add a cast to the expression."));
+    }
+    Ok(cast)
+}
+
+pub fn check_assignable(from: DataType, to: &Field) -> Result<()> {
+    if from.fits(to.data_type) {
+        Ok(())
+    } else {
+        assignment(from, to.data_type).map(drop).map_err(|error| in_column(error, &to.name))
+    }
+}
+
+fn in_column(error: Error, name: &str) -> Error {
+    let mut error = error.about(format!("column \"{name}\""));
+    error.subject.column.get_or_insert_with(|| name.into());
+    error
+}
+
+struct Receive {
+    function: pg_sys::FmgrInfo,
+    parameter: Oid,
+    modifier: i32,
+}
+
+impl Receive {
+    fn of(data_type: DataType) -> Self {
+        let (mut oid, mut receive) = (
+            Oid::INVALID,
+            Self {
+                function: Default::default(),
+                parameter: Oid::INVALID,
+                modifier: data_type.modifier,
+            },
+        );
+        // SAFETY: catalog look-ups.
+        unsafe {
+            pg_sys::getTypeBinaryInputInfo(data_type.oid.into(), &mut oid, &mut receive.parameter);
+            pg_sys::fmgr_info(oid, &mut receive.function);
+        }
+        receive
+    }
+
+    /// # Safety
+    /// `packed` is a bytea that is neither compressed nor out of line.
+    unsafe fn call(&mut self, packed: Datum) -> Result<Datum> {
+        // SAFETY: receive functions want a buffer of their own, with a NUL at its end.
+        unsafe {
+            let bytes = pgrx::varlena_to_byte_slice(packed.cast_mut_ptr());
+            let (data, length) = (pg_sys::palloc(bytes.len() + 1).cast::<u8>(), bytes.len() as i32);
+            data.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            data.add(bytes.len()).write(0);
+            let mut buffer = pg_sys::StringInfoData {
+                data: data.cast(),
+                len: length,
+                maxlen: length + 1,
+                cursor: 0,
+            };
+            let value = pg_sys::ReceiveFunctionCall(
+                &mut self.function,
+                &mut buffer,
+                self.parameter,
+                self.modifier,
+            );
+            if buffer.cursor == length {
+                Ok(value)
+            } else {
+                Err(Error::remote(SqlState::DATA_CORRUPTED, "a value has bytes left over"))
+            }
+        }
+    }
+}
+
+struct Step {
+    field: Option<usize>,
+    receive: Option<Receive>,
+    /// The cast or the default, or null.
+    expression: *mut ExprState,
+}
+
+/// Rows in another shape.
+pub struct Converted<'a> {
+    rows: Box<dyn Rows + 'a>,
+    input: Batch,
+    fields: Vec<Field>,
+    secrets: Vec<bool>,
+    steps: Vec<Step>,
+    from: pg_sys::TupleDesc,
+    to: pg_sys::TupleDesc,
+    context: *mut pg_sys::ExprContext,
+    /// Whether the tuples already are as wanted.
+    unchanged: bool,
+    /// Whether some value is read from its text.
+    parses: bool,
+}
+
+impl<'a> Converted<'a> {
+    pub fn new(rows: Box<dyn Rows + 'a>, outputs: Vec<Output>) -> Result<Self> {
+        let step = |output: &Output| {
+            Self::step(&*rows, output).map_err(|error| in_column(error, &output.field.name))
+        };
+        let steps = outputs.iter().map(step).collect::<Result<Vec<_>>>()?;
+        let is_plain = |(index, step): (usize, &Step)| {
+            step.field == Some(index) && step.receive.is_none() && step.expression.is_null()
+        };
+        let parses = |output: &Output| matches!(output.input, Input::Field(index) if rows.fields()[index].data_type.is_string() && !output.field.data_type.is_string());
+        let mut stored = rows.fields().to_vec();
+        for (_, field) in stored.iter_mut().enumerate().filter(|(index, _)| rows.is_packed(*index))
+        {
+            field.data_type = DataType::of(&Type::BYTEA);
+        }
+        let fields: Vec<Field> = outputs.iter().map(|output| output.field.clone()).collect();
+        Ok(Self {
+            unchanged: steps.len() == stored.len() && steps.iter().enumerate().all(is_plain),
+            parses: outputs.iter().any(parses),
+            secrets: outputs.iter().map(|output| output.secret).collect(),
+            from: tuples::descriptor(&stored),
+            to: tuples::descriptor(&fields),
+            // SAFETY: allocates in the current memory context.
+            context: unsafe { pg_sys::CreateStandaloneExprContext() },
+            input: Batch::default(),
+            rows,
+            fields,
+            steps,
+        })
+    }
+
+    fn step(rows: &dyn Rows, output: &Output) -> Result<Step> {
+        let to = output.field.data_type;
+        let (field, receive, expression) = match output.input {
+            Input::Null => (None, None, null_mut()),
+            Input::Field(index) => {
+                let from = rows.fields()[index].data_type;
+                let cast = if from.fits(to) { null_mut() } else { assignment(from, to)? };
+                (Some(index), rows.is_packed(index).then(|| Receive::of(from)), cast)
+            }
+            Input::Default { table, number } => {
+                let relation = Relation::open(table, Strength::Write);
+                // SAFETY: the column's number is checked first.
+                let default = unsafe {
+                    let descriptor = (*relation.0).rd_att;
+                    let exists = (1..=(*descriptor).natts).contains(&number.into())
+                        && !attribute(descriptor, number as usize - 1).attisdropped;
+                    if exists {
+                        pg_sys::build_column_default(relation.0, number.into())
+                    } else {
+                        null_mut()
+                    }
+                };
+                // Without a default, a domain still has its say on NULL.
+                let base = tuples::base_type(to);
+                (
+                    None,
+                    None,
+                    if default.is_null() && base != to { assignment(base, to)? } else { default },
+                )
+            }
+        };
+        // SAFETY: both take null, and return null for it.
+        let expression = unsafe {
+            pg_sys::ExecInitExpr(pg_sys::expression_planner(expression.cast()), null_mut())
+        };
+        Ok(Step { field, receive, expression })
+    }
+
+    /// Leaves in `column` the index of the column that it is working on.
+    fn convert(&mut self, batch: &mut Batch, column: &mut Option<usize>) -> Result<()> {
+        let width = self.rows.fields().len();
+        let (mut given, mut given_nulls) = (vec![Datum::null(); width], vec![true; width]);
+        let (mut values, mut nulls) =
+            (vec![Datum::null(); self.steps.len()], vec![true; self.steps.len()]);
+        // SAFETY: the input's tuples have the shape `from`, each step gives a value of its column
+        // in `to`, and what they allocate is freed only after the row is in `batch`.
+        unsafe {
+            let memory = (*self.context).ecxt_per_tuple_memory;
+            in_memory(memory, || {
+                for row in 0..self.input.len() {
+                    pg_sys::heap_deform_tuple(
+                        &mut tuples::heap_tuple(&mut self.input, row),
+                        self.from,
+                        given.as_mut_ptr(),
+                        given_nulls.as_mut_ptr(),
+                    );
+                    for (index, step) in self.steps.iter_mut().enumerate() {
+                        *column = Some(index);
+                        let (mut value, mut is_null) =
+                            step.field.map_or((Datum::null(), true), |field| {
+                                (given[field], given_nulls[field])
+                            });
+                        if let (Some(receive), false) = (&mut step.receive, is_null) {
+                            value = receive.call(value)?;
+                        }
+                        if !step.expression.is_null() {
+                            (*self.context).caseValue_datum = value;
+                            (*self.context).caseValue_isNull = is_null;
+                            value =
+                                pg_sys::ExecEvalExpr(step.expression, self.context, &mut is_null);
+                        }
+                        (values[index], nulls[index]) = (value, is_null);
+                    }
+                    *column = None;
+                    tuples::push_row(batch, self.to, values.as_mut_ptr(), nulls.as_mut_ptr());
+                    pg_sys::MemoryContextReset(memory);
+                }
+                Ok(())
+            })
+        }
+    }
+}
+
+impl Rows for Converted<'_> {
+    fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
+        if self.unchanged {
+            return self.rows.next_batch(batch);
+        }
+        batch.clear();
+        if !self.rows.next_batch(&mut self.input)? {
+            return Ok(false);
+        }
+        // The time zone and the date style stay the caller's, for defaults and casts.
+        const READING: [(&str, &str); 3] =
+            [("array_nulls", "on"), ("lc_monetary", "C"), ("xmloption", "content")];
+        let settings = if self.parses { &READING[..] } else { &[] };
+        let mut column = None;
+        let outcome = catch(|| {
+            with_settings(settings, || text::receiving_utf8(|| self.convert(batch, &mut column)))
+        });
+        outcome.map(|()| true).map_err(|error| match column {
+            Some(index) if self.secrets[index] => {
+                in_column(error.without_values(), &self.fields[index].name)
+            }
+            Some(index) if !error.state.is_operational() => {
+                in_column(error, &self.fields[index].name)
+            }
+            _ => error,
+        })
+    }
+}

@@ -1,0 +1,179 @@
+//! A SELECT through the executor, a few rows at a time, with the current role's privileges.
+
+use std::ptr::null_mut;
+
+use pgrx::pg_sys::{self, DestReceiver, MemoryContext, TupleTableSlot};
+
+use super::error::at_border;
+use super::session::{in_memory, new_memory};
+use super::tuples::{self, Spool};
+use super::{compat, list, text};
+use crate::dialect::Field;
+use crate::error::{Error, Result, SqlState};
+use crate::wire::Batch;
+
+/// A planned SELECT, which can be run many times within one call.
+pub struct Query {
+    plan: *mut pg_sys::PlannedStmt,
+    source: *const std::ffi::c_char,
+    environment: *mut pg_sys::QueryEnvironment,
+    fields: Vec<Field>,
+}
+
+impl Query {
+    pub fn plan(sql: &str, spool: Option<&Spool>) -> Result<Self> {
+        let not_a_select = || {
+            Error::new(SqlState::SYNTAX_ERROR, "only one SELECT that changes nothing can be read")
+        };
+        let source = text::to_server(sql);
+        // SAFETY: the steps of exec_simple_query, with each list read as what its maker returns.
+        unsafe {
+            let environment = pg_sys::create_queryEnv();
+            if let Some(spool) = spool {
+                pg_sys::register_ENR(environment, spool.as_relation());
+            }
+            let [statement] = list::pointers(pg_sys::pg_parse_query(source))[..] else {
+                return Err(not_a_select());
+            };
+            let queries = pg_sys::pg_analyze_and_rewrite_fixedparams(
+                statement,
+                source,
+                null_mut(),
+                0,
+                environment,
+            );
+            let [query] = list::pointers::<pg_sys::Query>(queries)[..] else {
+                return Err(not_a_select());
+            };
+            if (*query).commandType != pg_sys::CmdType::CMD_SELECT || (*query).hasModifyingCTE {
+                return Err(not_a_select());
+            }
+            let fields = tuples::fields(pg_sys::ExecCleanTypeFromTL((*query).targetList));
+            Ok(Self {
+                plan: pg_sys::pg_plan_query(query, source, 0, null_mut()),
+                source,
+                environment,
+                fields,
+            })
+        }
+    }
+
+    pub fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    /// Starts the query on a snapshot that sees this transaction's work so far.
+    pub fn open(&self) -> Cursor {
+        let memory = new_memory();
+        // SAFETY: the executor's usual start. The QueryDesc registers the snapshot.
+        in_memory(memory, || unsafe {
+            pg_sys::PushCopiedSnapshot(pg_sys::GetTransactionSnapshot());
+            pg_sys::UpdateActiveSnapshotCommandId();
+            let (snapshot, nowhere) = (pg_sys::GetActiveSnapshot(), pg_sys::None_Receiver);
+            let query = pg_sys::CreateQueryDesc(
+                self.plan,
+                self.source,
+                snapshot,
+                null_mut(),
+                nowhere,
+                null_mut(),
+                self.environment,
+                0,
+            );
+            pg_sys::ExecutorStart(query, 0);
+            pg_sys::PopActiveSnapshot();
+            Cursor { query, memory, scratch: new_memory() }
+        })
+    }
+}
+
+/// A running query. It closes itself after its last row; otherwise only an abort may end it.
+pub struct Cursor {
+    query: *mut pg_sys::QueryDesc,
+    memory: MemoryContext,
+    /// Emptied after each fetch.
+    scratch: MemoryContext,
+}
+
+#[repr(C)]
+struct Receiver<'a> {
+    base: DestReceiver,
+    /// Returns whether it wants another row.
+    take: &'a mut dyn FnMut(*mut TupleTableSlot) -> Result<bool>,
+    scratch: MemoryContext,
+    paused: bool,
+}
+
+unsafe extern "C-unwind" fn receive(
+    slot: *mut TupleTableSlot,
+    receiver: *mut DestReceiver,
+) -> bool {
+    // SAFETY: `fetch` passes a `Receiver`, which starts with its DestReceiver.
+    let receiver = unsafe { &mut *receiver.cast::<Receiver<'_>>() };
+    receiver.paused = !at_border(|| in_memory(receiver.scratch, || (receiver.take)(slot)));
+    !receiver.paused
+}
+
+unsafe extern "C-unwind" fn no_startup(_: *mut DestReceiver, _: i32, _: pg_sys::TupleDesc) {}
+unsafe extern "C-unwind" fn no_shutdown(_: *mut DestReceiver) {}
+
+impl Cursor {
+    /// Passes rows to `take` until it returns false or they end.
+    pub(super) fn fetch(&mut self, mut take: impl FnMut(*mut TupleTableSlot) -> Result<bool>) {
+        if self.query.is_null() {
+            return;
+        }
+        let base = DestReceiver {
+            receiveSlot: Some(receive),
+            rStartup: Some(no_startup),
+            rShutdown: Some(no_shutdown),
+            rDestroy: Some(no_shutdown),
+            mydest: pg_sys::CommandDest::DestNone,
+        };
+        let mut receiver = Receiver { base, take: &mut take, scratch: self.scratch, paused: false };
+        // SAFETY: as PortalRunSelect does it. The receiver is used only during the run.
+        unsafe {
+            (*self.query).dest = (&raw mut receiver).cast();
+            pg_sys::PushActiveSnapshot((*self.query).snapshot);
+            compat::run_executor(self.query);
+            pg_sys::PopActiveSnapshot();
+            (*self.query).dest = pg_sys::None_Receiver;
+            pg_sys::MemoryContextReset(self.scratch);
+        }
+        if !receiver.paused {
+            self.close();
+        }
+    }
+
+    /// Adds up to a batch's worth of rows to `batch`. Returns whether any came.
+    pub fn fill(&mut self, batch: &mut Batch) -> bool {
+        let (before, limit) = (batch.len(), batch.byte_count() + Batch::TARGET_BYTES);
+        self.fetch(|slot| {
+            // SAFETY: the executor's slot holds a row of its descriptor.
+            unsafe {
+                pg_sys::slot_getallattrs(slot);
+                tuples::push_row(
+                    batch,
+                    (*slot).tts_tupleDescriptor,
+                    (*slot).tts_values,
+                    (*slot).tts_isnull,
+                );
+            }
+            Ok(batch.byte_count() < limit)
+        });
+        batch.len() > before
+    }
+
+    pub(super) fn close(&mut self) {
+        let query = std::mem::replace(&mut self.query, null_mut());
+        if !query.is_null() {
+            // SAFETY: started, and ended only here.
+            unsafe {
+                pg_sys::ExecutorFinish(query);
+                pg_sys::ExecutorEnd(query);
+                pg_sys::FreeQueryDesc(query);
+                pg_sys::MemoryContextDelete(self.memory);
+            }
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! Production's half of the native transport: runs a SELECT, and returns its rows in packets.
+
+use pgrx::pg_sys::{self, Datum, TupleTableSlot};
+
+use super::cursor::{Cursor, Query};
+use super::function::{Call, Generator, Raw};
+use super::tuples::{self, attribute, tuple_bytes};
+use crate::dialect::DataType;
+use crate::error::{Error, Result, SqlState};
+use crate::wire::Batch;
+use crate::wire::native::{Layout, seal};
+
+/// What the receiver asks for.
+pub struct Order {
+    pub sql: String,
+    /// The types that it will read the tuples as.
+    pub types: Vec<u32>,
+    pub accepts_lz4: bool,
+}
+
+pub fn next_packet(call: &Call, order: impl FnOnce() -> Result<Order>) -> Result<Raw> {
+    call.next_of(|| Export::start(&order()?))
+}
+
+struct Export {
+    cursor: Cursor,
+    layout: Layout,
+    packet: Vec<u8>,
+}
+
+impl Export {
+    fn start(order: &Order) -> Result<Self> {
+        let query = Query::plan(&order.sql, None)?;
+        let types: Vec<DataType> =
+            query.fields().iter().map(|field| tuples::base_type(field.data_type)).collect();
+        let as_ordered =
+            types.iter().map(|data_type| data_type.oid).eq(order.types.iter().copied());
+        if !as_ordered || !types.iter().all(|data_type| data_type.is_portable()) {
+            return Err(Error::new(
+                SqlState::DATATYPE_MISMATCH,
+                "the query's types are not those that were asked for",
+            ));
+        }
+        let layout =
+            Layout::new(types.into_iter().map(tuples::storage).collect(), order.accepts_lz4);
+        Ok(Self { cursor: query.open(), layout, packet: Vec::new() })
+    }
+}
+
+impl Generator for Export {
+    fn next(&mut self) -> Result<Option<Datum>> {
+        let Self { cursor, layout, packet } = self;
+        packet.clear();
+        cursor.fetch(|slot| {
+            // SAFETY: the executor's slot holds a row of the query's types.
+            let packed = unsafe {
+                stored_tuple(slot).is_some_and(|tuple| layout.pack(tuple, packet))
+                    || layout.pack(self_contained(slot, layout), packet)
+            };
+            if packed {
+                Ok(packet.len() < Batch::TARGET_BYTES)
+            } else {
+                Err(Error::internal("a row cannot be packed"))
+            }
+        });
+        if packet.is_empty() {
+            return Ok(None);
+        }
+        seal(packet);
+        // SAFETY: copies the packet into a new varlena.
+        Ok(Some(
+            unsafe {
+                pg_sys::cstring_to_text_with_len(packet.as_ptr().cast(), packet.len() as i32)
+            }
+            .into(),
+        ))
+    }
+
+    fn close(&mut self) {
+        self.cursor.close();
+    }
+}
+
+/// The tuple on the page. A scan hands that on only when the query lists exactly the table's
+/// columns, and none of them was dropped or added with a default.
+///
+/// # Safety
+/// `slot` holds a row.
+#[inline]
+unsafe fn stored_tuple<'a>(slot: *mut TupleTableSlot) -> Option<&'a [u8]> {
+    // SAFETY: the slot's kind is checked before the cast.
+    unsafe {
+        let on_page = (*slot).tts_ops == &raw const pg_sys::TTSOpsBufferHeapTuple;
+        let tuple = on_page.then(|| (*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple)?;
+        (!tuple.is_null()).then(|| tuple_bytes(tuple))
+    }
+}
+
+/// A new tuple with every value in line, and still compressed where the receiver can read that.
+///
+/// # Safety
+/// `slot` holds a row.
+unsafe fn self_contained<'a>(slot: *mut TupleTableSlot, layout: &Layout) -> &'a [u8] {
+    // SAFETY: only values of variable length are read as varlenas, by their first bytes.
+    unsafe {
+        pg_sys::slot_getallattrs(slot);
+        let descriptor = (*slot).tts_tupleDescriptor;
+        let count = (*descriptor).natts as usize;
+        let mut values =
+            std::borrow::Cow::Borrowed(std::slice::from_raw_parts((*slot).tts_values, count));
+        for index in (0..count).filter(|index| {
+            attribute(descriptor, *index).attlen == -1 && !*(*slot).tts_isnull.add(*index)
+        }) {
+            let mut value = values[index].cast_mut_ptr::<pg_sys::varlena>();
+            if pgrx::varatt_is_1b_e(value) {
+                value = pg_sys::detoast_external_attr(value);
+            }
+            let is_compressed = value.cast::<u8>().read() & 3 == 2;
+            if is_compressed
+                && !layout.accepts_compression(value.cast::<u32>().add(1).read_unaligned() >> 30)
+            {
+                value = pg_sys::detoast_attr(value);
+            }
+            if values[index] != Datum::from(value) {
+                values.to_mut()[index] = value.into();
+            }
+        }
+        tuple_bytes(pg_sys::heap_form_tuple(
+            descriptor,
+            values.as_ptr().cast_mut(),
+            (*slot).tts_isnull,
+        ))
+    }
+}

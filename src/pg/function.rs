@@ -1,0 +1,189 @@
+//! Functions that SQL calls. Their declarations are in `sql/install`.
+
+use std::ptr::null_mut;
+
+use pgrx::PgMemoryContexts;
+use pgrx::pg_sys::{self, Oid};
+pub use pgrx::pg_sys::{Datum, FunctionCallInfo, Pg_finfo_record};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::error::at_border;
+use super::{text, value};
+use crate::error::{Error, Result, SqlState};
+
+/// Exports `fn(&Call) -> Result<impl Output>` under the C symbol `$symbol`.
+macro_rules! sql_function {
+    ($symbol:ident = $body:path) => {
+        #[allow(unsafe_code)]
+        const _: () = {
+            use $crate::pg::function::{Datum, FunctionCallInfo, Pg_finfo_record, enter};
+
+            #[unsafe(export_name = concat!("pg_finfo_", stringify!($symbol)))]
+            extern "C" fn calling_convention() -> &'static Pg_finfo_record {
+                &Pg_finfo_record { api_version: 1 }
+            }
+
+            #[unsafe(export_name = stringify!($symbol))]
+            unsafe extern "C-unwind" fn entry(info: FunctionCallInfo) -> Datum {
+                // SAFETY: only the function manager calls this.
+                unsafe { enter(info, $body) }
+            }
+        };
+    };
+}
+pub(crate) use sql_function;
+
+/// # Safety
+/// `info` is what the function manager passed.
+pub unsafe fn enter<T: Output>(info: FunctionCallInfo, body: fn(&Call) -> Result<T>) -> Datum {
+    let result = at_border(|| body(&Call(info))?.into_datum());
+    // SAFETY: as the caller promises.
+    unsafe { (*info).isnull = result.is_none() };
+    result.unwrap_or(Datum::null())
+}
+
+/// The arguments of one call.
+pub struct Call(FunctionCallInfo);
+
+impl Call {
+    /// An argument's value and its declared type.
+    pub(super) fn datum(&self, index: usize) -> Result<(Option<Datum>, Oid)> {
+        // SAFETY: both arrays are read within their lengths.
+        unsafe {
+            let (mut types, mut count) = (null_mut(), 0);
+            pg_sys::get_func_signature((*(*self.0).flinfo).fn_oid, &mut types, &mut count);
+            let arguments = (*self.0).args.as_slice((*self.0).nargs.min(count as i16) as usize);
+            let argument = arguments
+                .get(index)
+                .ok_or_else(|| Error::internal("the library and its SQL differ"))?;
+            Ok(((!argument.isnull).then_some(argument.value), *types.add(index)))
+        }
+    }
+
+    pub fn optional<T: DeserializeOwned>(&self, index: usize) -> Result<Option<T>> {
+        let (datum, type_oid) = self.datum(index)?;
+        // SAFETY: the argument has its declared type.
+        value::typed(unsafe { value::to_json(datum, type_oid) }?)
+    }
+
+    pub fn required<T: DeserializeOwned>(&self, index: usize, name: &str) -> Result<T> {
+        self.optional(index)?.ok_or_else(|| null_argument(name))
+    }
+
+    /// A text or JSON argument as text, or `None` if it is stored in more than `most_bytes`.
+    pub fn bounded_text(
+        &self,
+        index: usize,
+        name: &str,
+        most_bytes: usize,
+    ) -> Result<Option<String>> {
+        let (datum, type_oid) = self.datum(index)?;
+        let datum = datum.ok_or_else(|| null_argument(name))?;
+        // SAFETY: the argument has its declared type, and its size is asked only of a varlena.
+        unsafe {
+            let too_large = pg_sys::get_typlen(type_oid) == -1
+                && pg_sys::toast_raw_datum_size(datum) > most_bytes;
+            Ok((!too_large).then(|| value::output(datum, type_oid)))
+        }
+    }
+
+    /// Tells one call in a statement from another.
+    pub(super) fn site(&self) -> usize {
+        // SAFETY: reads a field of a valid call.
+        unsafe { (*self.0).flinfo.addr() }
+    }
+
+    /// Serves a set-returning function one value a call, so that nothing is stored up.
+    pub(super) fn next_of<G: Generator>(&self, start: impl FnOnce() -> Result<G>) -> Result<Raw> {
+        unsafe extern "C-unwind" fn shut_down<G: Generator>(function: Datum) {
+            at_border(|| {
+                // SAFETY: registered below with a function whose `fn_extra` is null or a `G`.
+                let state = unsafe {
+                    std::mem::take(&mut (*function.cast_mut_ptr::<pg_sys::FmgrInfo>()).fn_extra)
+                        .cast::<G>()
+                        .as_mut()
+                };
+                state.map(G::close);
+                Ok(())
+            });
+        }
+        // SAFETY: the ValuePerCall protocol of funcapi.h. The state lives as long as the function's
+        // memory context, which drops it.
+        unsafe {
+            let set = (*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>().as_mut();
+            let set = set.ok_or_else(|| {
+                Error::new(SqlState::FEATURE_NOT_SUPPORTED, "a set is not accepted here")
+            })?;
+            let function = (*self.0).flinfo;
+            if (*function).fn_extra.is_null() {
+                let outer = pg_sys::MemoryContextSwitchTo((*function).fn_mcxt);
+                let state =
+                    PgMemoryContexts::CurrentMemoryContext.leak_and_drop_on_delete(start()?);
+                pg_sys::MemoryContextSwitchTo(outer);
+                (*function).fn_extra = state.cast();
+                pg_sys::RegisterExprContextCallback(
+                    set.econtext,
+                    Some(shut_down::<G>),
+                    function.into(),
+                );
+            }
+            let next = (*(*function).fn_extra.cast::<G>()).next()?;
+            set.isDone = pg_sys::ExprDoneCond::ExprMultipleResult;
+            if next.is_none() {
+                set.isDone = pg_sys::ExprDoneCond::ExprEndResult;
+                (*std::mem::take(&mut (*function).fn_extra).cast::<G>()).close();
+            }
+            Ok(Raw(next))
+        }
+    }
+}
+
+fn null_argument(name: &str) -> Error {
+    Error::new(SqlState::NULL_NOT_ALLOWED, format!("{name} must not be NULL"))
+        .with_hint("In SQL, a concatenation with one NULL part is NULL.")
+}
+
+pub(super) trait Generator: 'static {
+    fn next(&mut self) -> Result<Option<Datum>>;
+    /// Called once, at the end or when the caller wants no more. Not called after an error.
+    fn close(&mut self) {}
+}
+
+/// What a function can return. It must be the type that its SQL declaration names.
+pub trait Output {
+    fn into_datum(self) -> Result<Option<Datum>>;
+}
+
+/// A result that this module has already made.
+pub struct Raw(Option<Datum>);
+
+pub struct Jsonb<T>(pub T);
+
+impl Output for Raw {
+    fn into_datum(self) -> Result<Option<Datum>> {
+        Ok(self.0)
+    }
+}
+
+impl Output for () {
+    fn into_datum(self) -> Result<Option<Datum>> {
+        Ok(Some(Datum::null()))
+    }
+}
+
+impl Output for bool {
+    fn into_datum(self) -> Result<Option<Datum>> {
+        Ok(Some(self.into()))
+    }
+}
+
+impl<T: Serialize> Output for Jsonb<T> {
+    fn into_datum(self) -> Result<Option<Datum>> {
+        let json = text::to_server(&serde_json::to_string(&self.0).map_err(Error::internal)?);
+        // SAFETY: jsonb_in takes any C string.
+        Ok(Some(unsafe {
+            pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), json, pg_sys::JSONBOID, -1)
+        }))
+    }
+}

@@ -1,0 +1,76 @@
+//! Checks a foreign key over a whole table, as ALTER TABLE ... VALIDATE CONSTRAINT does.
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::locks::Strength;
+use super::relation::{self, Privilege, Relation};
+use super::session::{Role, in_memory, new_memory};
+use super::{catch, storage, text};
+use crate::error::Result;
+
+#[derive(serde::Deserialize)]
+pub struct ForeignKey {
+    pub oid: u32,
+    pub name: String,
+    /// The referencing table, which stores rows itself.
+    pub table: u32,
+    pub referenced: u32,
+    pub index: u32,
+}
+
+pub fn validate(key: &ForeignKey) -> Result<()> {
+    // The key's own triggers hold off writers on the other side, by waiting for the load's lock.
+    let (table, referenced) =
+        (Relation::open(key.table, Strength::Read), Relation::open(key.referenced, Strength::Read));
+    let mut trigger = pg_sys::Trigger {
+        tgname: text::to_server(&key.name),
+        tgenabled: pg_sys::TRIGGER_FIRES_ON_ORIGIN as _,
+        tgisinternal: true,
+        tgconstrrelid: key.referenced.into(),
+        tgconstrindid: key.index.into(),
+        tgconstraint: key.oid.into(),
+        ..Default::default()
+    };
+    let outcome = catch(|| {
+        relation::owner(key.table)?.maintain(|| {
+            // SAFETY: both tables are open. It declines when the owner cannot read both in full.
+            if !unsafe { pg_sys::RI_Initial_Check(&mut trigger, table.0, referenced.0) } {
+                check_each_row(&mut trigger, &table);
+            }
+            Ok(())
+        })
+    });
+    outcome.map_err(|mut error| {
+        // The detail quotes a row that the owner could read, but the caller may not.
+        // SAFETY: reads a global.
+        let caller = Role(unsafe { pg_sys::GetOuterUserId() }.into());
+        if !Privilege::Select.on_table(key.table, caller)
+            || relation::has_row_security(key.table, caller)
+        {
+            error.detail = None;
+        }
+        error
+    })
+}
+
+fn check_each_row(trigger: &mut pg_sys::Trigger, table: &Relation) {
+    let memory = new_memory();
+    // SAFETY: calls the key's insert trigger as validateForeignKeyConstraint does.
+    storage::scan(table, |slot| unsafe {
+        let mut event = pg_sys::TriggerData {
+            type_: pg_sys::NodeTag::T_TriggerData,
+            tg_event: pg_sys::TRIGGER_EVENT_INSERT | pg_sys::TRIGGER_EVENT_ROW,
+            tg_relation: table.0,
+            tg_trigtuple: pg_sys::ExecFetchSlotHeapTuple(slot, false, std::ptr::null_mut()),
+            tg_trigslot: slot,
+            tg_trigger: trigger,
+            ..Default::default()
+        };
+        let mut call = pg_sys::FunctionCallInfoBaseData {
+            context: (&raw mut event).cast(),
+            ..Default::default()
+        };
+        let _: Datum = in_memory(memory, || pg_sys::RI_FKey_check_ins(&mut call));
+        pg_sys::MemoryContextReset(memory);
+    });
+}

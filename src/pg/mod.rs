@@ -1,0 +1,35 @@
+//! Safe types over PostgreSQL's internals: the only place with `unsafe` and `pg_sys`.
+//!
+//! A PostgreSQL error unwinds through Rust as a panic until [`catch`] makes it an `Err`. Nothing
+//! is cleaned up on that way; as in C, the abort of the enclosing (sub)transaction does it. So
+//! such an `Err` may be recovered from only outside a [`subtransaction`], and no value of this
+//! module may outlive the subtransaction that made it.
+#![allow(unsafe_code)]
+
+pub mod channel;
+mod compat;
+pub mod convert;
+pub mod cursor;
+mod error;
+pub mod export;
+pub mod feed;
+pub mod foreign;
+pub mod function;
+pub mod heap;
+pub mod keys;
+mod list;
+pub mod locks;
+pub mod parser;
+pub mod process;
+pub mod relation;
+pub mod session;
+pub mod spi;
+pub mod storage;
+mod text;
+pub mod tuples;
+mod value;
+
+pub use error::{catch, notice, warning};
+pub use session::subtransaction;
+
+::pgrx::pg_module_magic!();

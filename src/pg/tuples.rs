@@ -1,0 +1,176 @@
+//! Between the batches of `wire` and PostgreSQL's tuples.
+
+use std::ffi::CStr;
+
+use pgrx::pg_sys::{self, Datum, HeapTupleData, Oid, TupleDesc};
+
+pub(super) use super::compat::attribute;
+use super::text;
+use crate::dialect::{DataType, Field};
+use crate::wire::{Batch, Storage};
+
+pub fn storage(data_type: DataType) -> Storage {
+    let (mut length, mut by_value, mut align) = (0, false, 0);
+    // SAFETY: a catalog look-up.
+    unsafe {
+        pg_sys::get_typlenbyvalalign(data_type.oid.into(), &mut length, &mut by_value, &mut align)
+    };
+    let align = match align as u8 {
+        b'c' => 1,
+        b's' => 2,
+        b'i' => 4,
+        _ => 8,
+    };
+    Storage { length: u16::try_from(length).ok(), align }
+}
+
+pub(super) fn type_name(data_type: DataType) -> String {
+    // SAFETY: the result is a C string.
+    unsafe {
+        text::optional(pg_sys::format_type_with_typemod(data_type.oid.into(), data_type.modifier))
+    }
+    .unwrap_or_default()
+}
+
+/// The type beneath all domains.
+pub fn base_type(data_type: DataType) -> DataType {
+    let mut modifier = data_type.modifier;
+    // SAFETY: a catalog look-up.
+    let oid = unsafe { pg_sys::getBaseTypeAndTypmod(data_type.oid.into(), &mut modifier) };
+    DataType { oid: oid.into(), modifier }
+}
+
+pub(super) fn descriptor(fields: &[Field]) -> TupleDesc {
+    // SAFETY: fills each of the new descriptor's columns.
+    unsafe {
+        let descriptor = pg_sys::CreateTemplateTupleDesc(fields.len() as i32);
+        for (Field { name, data_type }, number) in fields.iter().zip(1..) {
+            pg_sys::TupleDescInitEntry(
+                descriptor,
+                number,
+                text::to_server(name),
+                data_type.oid.into(),
+                data_type.modifier,
+                0,
+            );
+        }
+        descriptor
+    }
+}
+
+/// # Safety
+/// `descriptor` is valid.
+pub(super) unsafe fn fields(descriptor: TupleDesc) -> Vec<Field> {
+    // SAFETY: within the descriptor's columns.
+    unsafe {
+        let field = |column: &pg_sys::FormData_pg_attribute| Field {
+            name: text::optional(column.attname.data.as_ptr()).unwrap_or_default(),
+            data_type: DataType { oid: column.atttypid.into(), modifier: column.atttypmod },
+        };
+        (0..(*descriptor).natts as usize).map(|index| field(attribute(descriptor, index))).collect()
+    }
+}
+
+/// A handle on one row, valid until `batch` changes.
+#[inline]
+pub(super) fn heap_tuple(batch: &mut Batch, row: usize) -> HeapTupleData {
+    let bytes = batch.tuple_mut(row);
+    let header = bytes.as_mut_ptr().cast::<pg_sys::HeapTupleHeaderData>();
+    assert!(header.addr().is_multiple_of(8), "malloc aligns a batch's buffer");
+    HeapTupleData {
+        t_len: bytes.len() as u32,
+        t_self: Default::default(),
+        t_tableOid: Oid::INVALID,
+        t_data: header,
+    }
+}
+
+/// # Safety
+/// `tuple` is valid for `'a`.
+#[inline]
+pub(super) unsafe fn tuple_bytes<'a>(tuple: pg_sys::HeapTuple) -> &'a [u8] {
+    // SAFETY: as the caller promises.
+    unsafe { std::slice::from_raw_parts((*tuple).t_data.cast(), (*tuple).t_len as usize) }
+}
+
+/// Adds a row to `batch`, using the current memory context on the way.
+///
+/// # Safety
+/// `values` and `nulls` are a row of `descriptor`.
+pub(super) unsafe fn push_row(
+    batch: &mut Batch,
+    descriptor: TupleDesc,
+    values: *mut Datum,
+    nulls: *mut bool,
+) {
+    // SAFETY: as the caller promises. A value kept out of line could be gone before the batch is used.
+    unsafe {
+        let mut tuple = pg_sys::heap_form_tuple(descriptor, values, nulls);
+        if u32::from((*(*tuple).t_data).t_infomask) & pg_sys::HEAP_HASEXTERNAL != 0 {
+            tuple = super::compat::toast_flatten_tuple(tuple, descriptor);
+        }
+        batch.push_tuple(tuple_bytes(tuple));
+    }
+}
+
+/// Rows that SQL can read under the name `Spool::NAME`.
+pub struct Spool {
+    store: *mut pg_sys::Tuplestorestate,
+    descriptor: TupleDesc,
+}
+
+impl Spool {
+    pub const NAME: &str = "dsgate_rows";
+    const C_NAME: &CStr = c"dsgate_rows";
+
+    /// Never touches the disk, so it may hold raw values.
+    pub fn in_memory(fields: &[Field]) -> Self {
+        Self::new(fields, i32::MAX)
+    }
+
+    /// Goes to a temporary file past `work_mem`.
+    pub(super) fn spilling(fields: &[Field]) -> Self {
+        // SAFETY: reads a setting.
+        Self::new(fields, unsafe { pg_sys::work_mem })
+    }
+
+    fn new(fields: &[Field], most_kilobytes: i32) -> Self {
+        Self {
+            // SAFETY: allocates in the current memory context.
+            store: unsafe { pg_sys::tuplestore_begin_heap(false, false, most_kilobytes) },
+            descriptor: descriptor(fields),
+        }
+    }
+
+    /// Adds a batch of the spool's fields.
+    pub fn add(&self, batch: &mut Batch) {
+        for row in 0..batch.len() {
+            // SAFETY: the store copies the tuple.
+            unsafe { pg_sys::tuplestore_puttuple(self.store, &mut heap_tuple(batch, row)) };
+        }
+    }
+
+    pub fn clear(&self) {
+        // SAFETY: the store is valid until `close`.
+        unsafe { pg_sys::tuplestore_clear(self.store) }
+    }
+
+    pub(super) fn close(self) {
+        // SAFETY: consumes the only handle.
+        unsafe { pg_sys::tuplestore_end(self.store) }
+    }
+
+    pub(super) fn as_relation(&self) -> pg_sys::EphemeralNamedRelation {
+        // SAFETY: fills a new, zeroed struct.
+        unsafe {
+            let relation = pg_sys::palloc0(size_of::<pg_sys::EphemeralNamedRelationData>())
+                .cast::<pg_sys::EphemeralNamedRelationData>();
+            (*relation).md.name = Self::C_NAME.as_ptr().cast_mut();
+            (*relation).md.tupdesc = self.descriptor;
+            (*relation).md.enrtype = pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE;
+            (*relation).md.enrtuples = 1000.0;
+            (*relation).reldata = self.store.cast();
+            relation
+        }
+    }
+}

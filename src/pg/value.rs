@@ -1,0 +1,64 @@
+//! Datums as serde values, so that arguments and query results fill plain structs.
+
+use pgrx::pg_sys::{self, Datum, Oid};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::text;
+use crate::error::{Error, Result};
+
+/// # Safety
+/// `datum` is a value of `type_oid`.
+pub unsafe fn output(datum: Datum, type_oid: Oid) -> String {
+    let (mut function, mut is_varlena) = (Oid::INVALID, false);
+    // SAFETY: as the caller promises.
+    unsafe {
+        pg_sys::getTypeOutputInfo(type_oid, &mut function, &mut is_varlena);
+        text::optional(pg_sys::OidOutputFunctionCall(function, datum)).unwrap_or_default()
+    }
+}
+
+pub fn input(value: &str, type_oid: Oid) -> Datum {
+    let (mut function, mut parameter) = (Oid::INVALID, Oid::INVALID);
+    // SAFETY: an input function takes any C string.
+    unsafe {
+        pg_sys::getTypeInputInfo(type_oid, &mut function, &mut parameter);
+        pg_sys::OidInputFunctionCall(function, text::to_server(value), parameter, -1)
+    }
+}
+
+/// Booleans, numbers, JSON and arrays keep their shape. Anything else is its text.
+///
+/// # Safety
+/// `datum` is a value of `type_oid`.
+pub unsafe fn to_json(datum: Option<Datum>, type_oid: Oid) -> Result<Value> {
+    let Some(datum) = datum else { return Ok(Value::Null) };
+    let parse = |text: String| serde_json::from_str(&text).map_err(Error::internal);
+    // SAFETY: as the caller promises.
+    unsafe {
+        Ok(match type_oid {
+            pg_sys::BOOLOID => Value::from(datum.value() & 1 == 1),
+            pg_sys::INT2OID => Value::from(datum.value() as i16),
+            pg_sys::INT4OID => Value::from(datum.value() as i32),
+            pg_sys::INT8OID => Value::from(datum.value() as i64),
+            pg_sys::OIDOID => Value::from(datum.value() as u32),
+            pg_sys::FLOAT8OID => Value::from(f64::from_bits(datum.value() as u64)),
+            pg_sys::JSONOID | pg_sys::JSONBOID => parse(output(datum, type_oid))?,
+            _ if pg_sys::get_element_type(type_oid) != Oid::INVALID
+                && type_oid != pg_sys::NAMEOID =>
+            {
+                let json = pg_sys::OidFunctionCall1Coll(
+                    pg_sys::F_ARRAY_TO_JSON_ANYARRAY.into(),
+                    Oid::INVALID,
+                    datum,
+                );
+                parse(output(json, pg_sys::JSONOID))?
+            }
+            _ => Value::from(output(datum, type_oid)),
+        })
+    }
+}
+
+pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
+    serde_json::from_value(value).map_err(Error::internal)
+}

@@ -1,0 +1,114 @@
+//! A backend's hold on a worker. Between calls the worker is parked with its connections open.
+
+use std::cell::RefCell;
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::protocol::{Reply, Request};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::channel::{Channel, Closed};
+
+thread_local! {
+    // Never dropped: by the time of exit handlers, PostgreSQL has detached the channel itself.
+    static PARKED: ManuallyDrop<RefCell<Option<Channel>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+}
+
+pub struct Link {
+    channel: Option<Channel>,
+    /// Whether the worker may still be at a request. Then dropping the link ends the worker, which
+    /// cancels whatever it has running.
+    busy: bool,
+}
+
+impl From<Closed> for Error {
+    fn from(Closed: Closed) -> Self {
+        Error::new(SqlState::SYSTEM_ERROR, "dsgate's background worker ended unexpectedly")
+            .with_hint(
+                "The server log may say why. Nothing was loaded, so the call can be repeated.",
+            )
+    }
+}
+
+impl Link {
+    pub fn take() -> Result<Self> {
+        let parked = PARKED.with(|parked| parked.take()).filter(Channel::resume);
+        // A parked worker may have been ended from outside.
+        let alive = parked
+            .and_then(|mut channel| channel.receive(Duration::ZERO).is_ok().then_some(channel));
+        let channel = alive
+            .map_or_else(|| Channel::start(c"dsgate_remote_worker", "dsgate remote worker"), Ok)?;
+        Ok(Self { channel: Some(channel), busy: false })
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.busy
+    }
+
+    fn channel(&mut self) -> Result<&mut Channel> {
+        Ok(self.channel.as_mut().ok_or(Closed)?)
+    }
+
+    /// Sends a request that has no answer.
+    pub fn tell(&mut self, request: &Request) -> Result<()> {
+        self.start(request)?;
+        self.busy = false;
+        Ok(())
+    }
+
+    /// Sends a request whose answer `next_rows` will reach.
+    pub fn start(&mut self, request: &Request) -> Result<()> {
+        if std::mem::replace(&mut self.busy, true) {
+            return Err(Error::internal("the worker is still at another request"));
+        }
+        Ok(self.channel()?.send(&serde_json::to_vec(request).map_err(Error::internal)?)?)
+    }
+
+    pub fn ask<T: DeserializeOwned>(&mut self, request: &Request, patience: Duration) -> Result<T> {
+        self.start(request)?;
+        let Reply::Answer(answer) = self.reply(patience)? else {
+            return Err(Error::internal("the worker sent rows unasked"));
+        };
+        let answer = serde_json::from_slice(answer).map_err(Error::internal)?;
+        self.busy = false;
+        answer
+    }
+
+    /// Passes the next rows to `take`, or returns false once the worker has confirmed their end.
+    /// After a failure the link stays busy, as other streams may still be running.
+    pub fn next_rows(
+        &mut self,
+        patience: Duration,
+        take: impl FnOnce(&[u8]) -> Result<()>,
+    ) -> Result<bool> {
+        match self.reply(patience)? {
+            Reply::Rows(rows) => take(rows).map(|()| true),
+            Reply::Answer(answer) => {
+                serde_json::from_slice::<Result<()>>(answer).map_err(Error::internal)??;
+                self.busy = false;
+                Ok(false)
+            }
+        }
+    }
+
+    /// Zero `patience` has no end.
+    fn reply(&mut self, patience: Duration) -> Result<Reply<'_>> {
+        let message =
+            self.channel()?.receive(if patience.is_zero() { Duration::MAX } else { patience })?;
+        Reply::parse(message.ok_or_else(|| {
+            Error::remote(SqlState::TIMED_OUT, format!("timed out: no answer for {patience:?}"))
+        })?)
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        if let Some(channel) =
+            self.channel.take().filter(|_| !self.busy && !std::thread::panicking())
+        {
+            channel.park();
+            PARKED.with(|parked| parked.replace(Some(channel)));
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Other servers. A background worker does all network work, so that a cancel never waits for it.
+
+mod link;
+pub mod postgres;
+mod protocol;
+mod worker;

@@ -1,0 +1,144 @@
+//! Finds and locks a table on another server, and describes it as of one snapshot.
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::{Session, Statement};
+use crate::catalog::tables::{COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY};
+use crate::dialect::{
+    CATALOG_PATH, Fragment, TableName, TableRef, literal, loose_pattern, user_path,
+};
+use crate::error::{Error, Result, SqlState};
+use crate::gate::structure::Column;
+
+/// Whether a relation that this transaction has locked got new files after its snapshot was taken.
+/// The snapshot would then see a table that was truncated and reloaded as empty.
+const REWRITTEN_QUERY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_class c ON c.oid = l.relation \
+     WHERE l.pid = pg_catalog.pg_backend_pid() AND c.relfilenode <> 0 AND c.relfilenode <> pg_catalog.pg_relation_filenode(c.oid))";
+
+#[derive(Clone, Copy, Deserialize)]
+pub struct Size {
+    pub bytes: u64,
+    /// Of the largest partition.
+    pub pages: u64,
+}
+
+#[derive(Deserialize)]
+struct Facts {
+    kind: Kind,
+    has_children: bool,
+    size: Option<Size>,
+}
+
+pub struct RemoteTable {
+    pub name: TableName,
+    /// What to write after FROM.
+    pub from: String,
+    pub columns: Vec<Column>,
+    pub has_rows: bool,
+    /// Only for a table that several streams can share by page ranges.
+    pub(super) divisible: Option<Size>,
+}
+
+fn parse<T: DeserializeOwned>(value: Option<&String>) -> Result<T> {
+    serde_json::from_str(value.map_or("", String::as_str)).map_err(|error| {
+        Error::remote(
+            SqlState::PROTOCOL_VIOLATION,
+            format!("its catalog gave an unexpected answer: {error}"),
+        )
+    })
+}
+
+/// A query file as a remote statement: without comments, and with `argument` for its `$1`.
+fn filled(query: &str, argument: &str) -> String {
+    let lines: Vec<&str> =
+        query.lines().map(str::trim).filter(|line| !line.starts_with("--")).collect();
+    lines.join(" ").replace("$1", argument)
+}
+
+impl RemoteTable {
+    /// Begins the session's transaction on `wanted`; `None` if there is no such table. With `only`,
+    /// the rows of inheriting tables do not count.
+    pub fn open(session: &mut Session, wanted: &TableName, only: bool) -> Result<Option<Self>> {
+        let is_missing = |error: &Error| {
+            [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME].contains(&error.state)
+        };
+        // Nearly always the name is exact, and then one round trip does it all.
+        match Self::lock(session, wanted, only) {
+            Err(error) if error.is_remote() && is_missing(&error) => {}
+            outcome => return outcome.map(Some),
+        }
+        let named = filled(TABLES_NAMED_QUERY, &literal(&loose_pattern(&wanted.name)));
+        let candidates: Vec<Named> =
+            parse(session.begin(CATALOG_PATH, &[], &[named], &[])?.first())?;
+        let found = TableRef::from(wanted).find(&candidates, |named| &named.name)?;
+        found.map(|found| Self::lock(session, &found.name, only)).transpose()
+    }
+
+    fn lock(session: &mut Session, name: &TableName, only: bool) -> Result<Self> {
+        const MOST_ATTEMPTS: usize = 5;
+        let oid = format!("{}::regclass", literal(&name.sql()));
+        // ONLY would leave a partitioned table without rows.
+        let only = only && {
+            let kind = session.begin(
+                CATALOG_PATH,
+                &[],
+                &[format!("SELECT relkind FROM pg_class WHERE oid = {oid}")],
+                &[],
+            )?;
+            kind == ["r"]
+        };
+        let from = format!("{}{}", if only { "ONLY " } else { "" }, name.sql());
+        let path = user_path(&[&name.schema]);
+        let catalog = [COLUMNS_QUERY, include_str!("../../../sql/queries/survey.sql")]
+            .map(|query| filled(query, &oid));
+        let has_rows = format!("SELECT EXISTS (SELECT FROM {from})");
+
+        let table = |values: &[String], locked: bool| {
+            let facts: Facts = parse(values.get(1))?;
+            let whole = only || facts.kind == Kind::Partitioned || !facts.has_children;
+            Ok(Self {
+                name: name.clone(),
+                from: from.clone(),
+                columns: parse(values.first())?,
+                has_rows: values.get(2).is_some_and(|value| value == "t"),
+                divisible: facts.size.filter(|_| locked && whole),
+            })
+        };
+        // The lock has to come before the snapshot, and only LOCK takes it without one.
+        match session.begin(
+            &path,
+            &[Self::lock_sql(&from)],
+            &catalog,
+            std::slice::from_ref(&has_rows),
+        ) {
+            // LOCK refuses materialised views, foreign tables and a reader with only column grants.
+            Err(error)
+                if error.is_remote()
+                    && [SqlState::WRONG_OBJECT_TYPE, SqlState::INSUFFICIENT_PRIVILEGE]
+                        .contains(&error.state) => {}
+            values => return table(&values?, true),
+        }
+        for _ in 0..MOST_ATTEMPTS {
+            let values =
+                session.begin(&path, &[], &catalog, &[has_rows.clone(), REWRITTEN_QUERY.into()])?;
+            if values.last().is_some_and(|rewritten| rewritten == "f") {
+                return table(&values, false);
+            }
+        }
+        Err(Error::remote(SqlState::LOCK_NOT_AVAILABLE, format!("{name} keeps being rewritten")))
+    }
+
+    pub(super) fn lock_sql(from: &str) -> String {
+        format!("LOCK TABLE {from} IN ACCESS SHARE MODE")
+    }
+
+    /// What a `ready_query` says of this table. No row and NULL both mean no.
+    pub fn is_ready(&self, session: &mut Session, query: &Fragment) -> Result<bool> {
+        let select = format!("SELECT {}::pg_catalog.bool::pg_catalog.text", query.sql());
+        Ok(session.run(Statement::Bound(
+            select,
+            vec![self.name.schema.clone(), self.name.name.clone()],
+        ))? == ["true"])
+    }
+}

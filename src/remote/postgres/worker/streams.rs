@@ -1,0 +1,81 @@
+//! Runs the pieces of a copy over one or more connections, and gathers their rows into chunks.
+
+use std::sync::mpsc::{self, Sender};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::client::Client;
+use crate::connection::Login;
+use crate::error::{Error, Result};
+use crate::remote::postgres::CopyJob;
+use crate::remote::protocol::Replies;
+use crate::wire::Batch;
+
+/// A slow stream hands on what it has this often, so that it does not look stalled.
+const LONGEST_GATHERING: Duration = Duration::from_millis(200);
+/// A server sends in blocks of this size, so there is no use in reading the clock more often.
+const SEND_BLOCK: usize = 8 << 10;
+
+/// The pieces that no stream has taken yet, each with the way to report its outcome.
+type Pieces = Mutex<std::vec::IntoIter<(String, Sender<Result<()>>)>>;
+
+pub fn copy(first: &mut Client, login: &Login, job: CopyJob, replies: &Replies) -> Result<()> {
+    let (report, outcomes) = mpsc::channel();
+    let count = job.pieces.len();
+    let pieces: Vec<_> = job.pieces.into_iter().map(|piece| (piece, report.clone())).collect();
+    let pieces = Arc::new(Mutex::new(pieces.into_iter()));
+    drop(report);
+
+    for _ in 0..job.further_streams {
+        let (login, running, prologue) =
+            (login.clone(), first.running.clone(), job.prologue.clone());
+        let (pieces, replies) = (pieces.clone(), replies.clone());
+        // Nobody waits for a stream that has no piece: behind a pooler it may never get its turn.
+        let _ = std::thread::Builder::new().spawn(move || {
+            let Ok(mut client) = Client::connect(&login, running) else { return };
+            if prologue.iter().all(|statement| client.run(statement).is_ok()) {
+                take_pieces(&mut client, &pieces, &replies);
+            }
+            client.finish();
+        });
+    }
+    take_pieces(first, &pieces, replies);
+    (0..count).try_for_each(|_| {
+        outcomes.recv().map_err(|_| Error::internal("a stream ended without a word"))?
+    })
+}
+
+fn take_pieces(client: &mut Client, pieces: &Pieces, replies: &Replies) {
+    let remaining = || pieces.lock().unwrap_or_else(PoisonError::into_inner);
+    let next = || remaining().next();
+    while let Some((piece, report)) = next() {
+        let outcome = copy_piece(client, &piece, replies);
+        let failed = outcome.is_err();
+        let _ = report.send(outcome);
+        if failed {
+            remaining().by_ref().for_each(drop);
+        }
+    }
+}
+
+fn copy_piece(client: &mut Client, piece: &str, replies: &Replies) -> Result<()> {
+    let (mut chunk, mut since, mut next_look) = (Vec::new(), Instant::now(), SEND_BLOCK);
+    client.copy(piece, |row| {
+        if chunk.is_empty() {
+            // One byte more for the reply's tag.
+            chunk.reserve(row.len().max(Batch::TARGET_BYTES + SEND_BLOCK) + 1);
+        }
+        chunk.extend_from_slice(row);
+        if chunk.len() >= next_look {
+            if chunk.len() >= Batch::TARGET_BYTES || since.elapsed() > LONGEST_GATHERING {
+                replies.rows(std::mem::take(&mut chunk));
+                since = Instant::now();
+            }
+            next_look = (chunk.len() + SEND_BLOCK).min(Batch::TARGET_BYTES);
+        }
+    })?;
+    if !chunk.is_empty() {
+        replies.rows(chunk);
+    }
+    Ok(())
+}

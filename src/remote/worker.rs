@@ -1,0 +1,128 @@
+//! The worker process. Its main thread only moves messages; the drivers block in threads of their own.
+
+use std::io::Read;
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender, TryRecvError};
+use std::time::{Duration, Instant};
+
+use super::postgres::Driver;
+use super::protocol::{Replies, Request};
+use crate::error::{Error, Result, SqlState};
+use crate::pg::channel::{Channel, Closed};
+use crate::pg::process::{self, worker_function};
+
+/// How long a parked worker waits for its caller's next call. A default server has only eight slots.
+const IDLE_LIMIT: Duration = Duration::from_secs(2);
+/// How long it tries to cancel and sign off before it exits, which closes the sockets anyway.
+const FAREWELL_LIMIT: Duration = Duration::from_millis(500);
+const REPLIES_IN_FLIGHT: usize = 4;
+
+worker_function!(dsgate_remote_worker = serve);
+
+/// Whatever a driver has running on a server, and can stop from another thread.
+pub type Cancel = Arc<dyn Fn() + Send + Sync>;
+
+/// The cancels of all that is running now.
+#[derive(Clone, Default)]
+pub struct Running(Arc<std::sync::Mutex<Vec<Cancel>>>);
+
+impl Running {
+    pub fn during<T>(&self, cancel: &Cancel, work: impl FnOnce() -> T) -> T {
+        self.edit(|running| running.push(cancel.clone()));
+        let value = work();
+        self.edit(|running| running.retain(|other| !Arc::ptr_eq(other, cancel)));
+        value
+    }
+
+    fn edit<T>(&self, edit: impl FnOnce(&mut Vec<Cancel>) -> T) -> T {
+        edit(&mut self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner))
+    }
+
+    fn cancel_all(&self) {
+        let cancels = self.edit(std::mem::take);
+        std::thread::scope(|scope| {
+            for cancel in &cancels {
+                // Without a thread, closing the socket has to do.
+                let _ = std::thread::Builder::new().spawn_scoped(scope, || cancel());
+            }
+        });
+    }
+}
+
+fn serve(mut channel: Channel) -> Result<()> {
+    let system_error = |error: std::io::Error| {
+        Error::new(SqlState::SYSTEM_ERROR, format!("dsgate's worker cannot start: {error}"))
+    };
+    let (bell, ear) = UnixStream::pair().map_err(system_error)?;
+    bell.set_nonblocking(true).and(ear.set_nonblocking(true)).map_err(system_error)?;
+    let (messages, outbox) = mpsc::sync_channel(REPLIES_IN_FLIGHT);
+    let (requests, inbox) = mpsc::channel();
+    let (alive, ended) = mpsc::channel::<()>();
+    let running = Running::default();
+
+    let (replies, its_running, its_alive) =
+        (Replies { messages, bell: Arc::new(bell) }, running.clone(), alive.clone());
+    process::spawn_thread(move || {
+        dispatch(inbox, &replies, &its_running);
+        drop(its_alive);
+    })
+    .map_err(system_error)?;
+
+    // A SIGTERM raises FATAL within `relay`; the sockets then close with the process.
+    let outcome = relay(&mut channel, &requests, &outbox, &ear);
+    drop((channel, requests, outbox));
+    if outcome.is_err() {
+        process::spawn_thread(move || {
+            running.cancel_all();
+            drop(alive);
+        })
+        .map_err(system_error)?;
+    } else {
+        drop(alive);
+    }
+    let _ = ended.recv_timeout(FAREWELL_LIMIT);
+    Ok(())
+}
+
+/// Moves messages both ways until the worker retires, or one side has gone.
+fn relay(
+    channel: &mut Channel,
+    requests: &Sender<Request>,
+    outbox: &Receiver<Vec<u8>>,
+    mut ear: &UnixStream,
+) -> Result<(), Closed> {
+    let mut last_request = Instant::now();
+    loop {
+        while let Some(message) = channel.receive(Duration::ZERO)? {
+            requests
+                .send(serde_json::from_slice(message).map_err(|_| Closed)?)
+                .map_err(|_| Closed)?;
+            last_request = Instant::now();
+        }
+        let _ = ear.read(&mut [0; 256]);
+        match outbox.try_recv() {
+            Ok(message) => channel.send(&message)?,
+            Err(TryRecvError::Disconnected) => return Err(Closed),
+            Err(TryRecvError::Empty)
+                if last_request.elapsed() >= IDLE_LIMIT && channel.retire() =>
+            {
+                return Ok(());
+            }
+            Err(TryRecvError::Empty) => process::wait(
+                IDLE_LIMIT.checked_sub(last_request.elapsed()).unwrap_or(IDLE_LIMIT),
+                Some(ear.as_fd()),
+            ),
+        }
+    }
+}
+
+fn dispatch(inbox: Receiver<Request>, replies: &Replies, running: &Running) {
+    let mut postgres = Driver::new(replies.clone(), running.clone());
+    for request in inbox {
+        match request {
+            Request::Postgres(request) => postgres.serve(request),
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! The one-table copy: from production's table to rows that a load can take.
+
+use std::borrow::BorrowMut;
+use std::time::Duration;
+
+use crate::catalog::connections;
+use crate::catalog::tables::Table;
+use crate::connection::{Connection, Driver};
+use crate::dialect::{Field, Fragment, TableName, ident, user_path};
+use crate::error::{Error, Origin, Result, SqlState};
+use crate::gate::structure::{ColumnPair, IgnoredColumns};
+use crate::gate::{self, Reason, Refusal, Stop, Survey, Wanted};
+use crate::load::local::MapErrors;
+use crate::pg::{parser, process, subtransaction};
+use crate::pipeline::{Item, Masks, Select, probe};
+use crate::remote::postgres::{RemoteRows, RemoteTable, Session};
+use crate::wire::Rows;
+
+/// The pause before each further attempt.
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+
+/// Runs `attempt` in a subtransaction, and again if it met a passing fault.
+pub fn retrying<T, E: From<Error>>(
+    mut attempt: impl FnMut() -> Result<T, E>,
+    is_passing: impl Fn(&E) -> bool,
+) -> Result<T, E> {
+    for pause in RETRY_PAUSES {
+        match subtransaction(&mut attempt) {
+            Err(failure) if is_passing(&failure) => process::sleep(pause),
+            outcome => return outcome,
+        }
+    }
+    subtransaction(attempt)
+}
+
+pub fn connect(production: &Connection) -> Result<Session, Stop> {
+    let refuse = |reason, what: &str| {
+        Err(Refusal::new(reason, format!("{} is {what}", production.name)).into())
+    };
+    match production.driver() {
+        Driver::Dummy => refuse(Reason::DummyConnection, "a dummy connection"),
+        Driver::Local => refuse(Reason::SameDatabase, "this same database"),
+        Driver::Postgres => {
+            match Session::to_production(production, connections::login(production)?)? {
+                session if session.is_this_database() => {
+                    refuse(Reason::SameDatabase, "this same database")
+                }
+                session => Ok(session),
+            }
+        }
+    }
+}
+
+/// What to copy into a table.
+pub struct Order<'a> {
+    pub table: &'a Table,
+    pub masks: &'a Masks,
+    pub filter: Option<&'a Fragment>,
+    pub ignored: &'a [IgnoredColumns],
+}
+
+/// A copy that has passed every check. The session holds production's table as it was checked.
+pub struct Transfer {
+    source: RemoteTable,
+    pub select: Select,
+    /// Those of columns that are copied.
+    pub masks: Masks,
+}
+
+impl Transfer {
+    pub fn prepare(session: &mut Session, order: &Order<'_>) -> Result<Self, Stop> {
+        let name = &order.table.name;
+        let source = RemoteTable::open(session, name, order.table.has_children).map_err(
+            |error| match error.state {
+                // A materialised view that was never refreshed.
+                SqlState::NOT_IN_PREREQUISITE_STATE => Stop::sorting(error, Reason::TableEmpty),
+                _ => error.into(),
+            },
+        )?;
+        let source = source.ok_or_else(|| {
+            Refusal::new(Reason::TableMissing, format!("{name} does not exist there"))
+        })?;
+        let ready = match session
+            .connection
+            .ready_query()
+            .map(|query| parser::query(query, "option \"ready_query\""))
+            .transpose()?
+        {
+            Some(query) => source
+                .is_ready(session, &query)
+                .map_err(|error| Stop::sorting(error.about("ready_query"), Reason::NotReady))?,
+            None => true,
+        };
+        let masked = order.masks.columns();
+        let masked: Vec<&str> = masked.iter().map(String::as_str).collect();
+        let wanted = Wanted {
+            table: name,
+            columns: &order.table.columns,
+            ignored: order.ignored,
+            masked: &masked,
+        };
+        let pairs = gate::judge(
+            &wanted,
+            &Survey { columns: &source.columns, ready, has_rows: source.has_rows },
+        )?;
+        Ok(Self::of_columns(session, source, &pairs, order)?)
+    }
+
+    fn of_columns(
+        session: &mut Session,
+        source: RemoteTable,
+        pairs: &[ColumnPair],
+        order: &Order<'_>,
+    ) -> Result<Self> {
+        let loaded: Vec<&ColumnPair> =
+            pairs.iter().filter(|pair| pair.target.generated_from.is_none()).collect();
+        order.masks.refuse_derived(&order.table.name, &loaded, &source.columns)?;
+        let masks = order
+            .masks
+            .of_columns(&loaded.iter().map(|pair| pair.target.name.as_str()).collect::<Vec<_>>());
+        let mask_types = compile(session, &source, &masks, order)?;
+
+        let item = |pair: &&ColumnPair| {
+            let name = pair.target.name.clone();
+            match masks.iter().zip(&mask_types).find(|(mask, _)| mask.column == name) {
+                Some((mask, typed)) => Item {
+                    sql: mask.expression.sql(),
+                    field: Field { name, data_type: typed.data_type },
+                },
+                None => Item {
+                    sql: ident(&pair.production.name),
+                    field: Field { name, data_type: pair.production.base_type },
+                },
+            }
+        };
+        let select = Select {
+            items: loaded.iter().map(item).collect(),
+            from: source.from.clone(),
+            filter: order.filter.cloned(),
+        };
+        if !masks.is_empty() {
+            crate::load::check_fields(order.table, &select.clone().portable().fields())?;
+        }
+        Ok(Self { source, select, masks })
+    }
+
+    pub fn source_name(&self) -> &TableName {
+        &self.source.name
+    }
+
+    /// Starts the read. Its errors quote no raw value, and blame this side where a mask, the
+    /// filter or this database's encoding is the likely cause.
+    pub fn rows<'a>(&'a self, session: impl BorrowMut<Session> + 'a) -> Result<Box<dyn Rows + 'a>> {
+        let computes = !self.masks.is_empty() || self.select.filter.is_some();
+        let rows = RemoteRows::start(session, self.select.clone(), Some(&self.source), computes)?;
+        Ok(Box::new(MapErrors(Box::new(rows), move |error: Error| {
+            let is_ours = match error.state {
+                SqlState::INVALID_BYTE_SEQUENCE | SqlState::UNTRANSLATABLE_CHARACTER => true,
+                state => {
+                    computes && !state.is_operational() && state != SqlState::INSUFFICIENT_PRIVILEGE
+                }
+            };
+            self.masks.conceal(if is_ours { error.blame(Origin::Local) } else { error })
+        })))
+    }
+}
+
+/// Has production compile the masks and the filter, and gives the masks' types.
+fn compile(
+    session: &mut Session,
+    source: &RemoteTable,
+    masks: &Masks,
+    order: &Order<'_>,
+) -> Result<Vec<Field>> {
+    if let Some(filter) = order.filter {
+        session.describe(&format!("SELECT FROM {} WHERE {}", source.from, filter.sql())).map_err(
+            |error| match error.state {
+                state if state.is_operational() => error,
+                _ => error.about("the row filter").blame(Origin::Local),
+            },
+        )?;
+    }
+    if masks.is_empty() {
+        return Ok(Vec::new());
+    }
+    let expressions: Vec<&Fragment> = masks.iter().map(|mask| &mask.expression).collect();
+    session.describe(&probe(&expressions, &source.from)).or_else(|error| {
+        if error.is_remote() && !error.state.is_operational() {
+            // Only now is it worth a round trip for each, to name the one at fault.
+            session.begin(&user_path(&[&source.name.schema]), &[], &[], &[])?;
+            for mask in masks.iter() {
+                session
+                    .describe(&probe(&[&mask.expression], &source.from))
+                    .map_err(|error| mask.is_broken(&order.table.name, error))?;
+            }
+        }
+        Err(error)
+    })
+}

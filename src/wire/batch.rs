@@ -1,0 +1,146 @@
+//! Rows as heap tuples, back to back in one buffer.
+
+use std::ops::Range;
+
+/// How a type's values lie in a tuple.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Storage {
+    /// `None` for a value that carries its own length.
+    pub length: Option<u16>,
+    /// 1, 2, 4 or 8.
+    pub align: u8,
+}
+
+// The fields of HeapTupleHeaderData that describe the data. The others are set on insert.
+const COLUMN_COUNT_AT: usize = 18;
+const FLAGS_AT: usize = 20;
+const DATA_OFFSET_AT: usize = 22;
+const BITMAP_AT: usize = 23;
+const HAS_NULL: u16 = 1;
+const HAS_VARIABLE_WIDTH: u16 = 2;
+const TUPLE_ALIGN: usize = 8;
+
+/// The longest value, header included, that has a one-byte header and no alignment.
+const LONGEST_SHORT_VALUE: usize = 0x7f;
+
+#[derive(Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+    rows: Vec<Range<usize>>,
+}
+
+impl Batch {
+    /// The size at which a producer hands a batch on. It is small enough to stay in the CPU's cache.
+    pub const TARGET_BYTES: usize = 128 << 10;
+
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+        self.rows.clear();
+    }
+
+    pub fn len(&self) -> usize {
+        self.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub fn byte_count(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Each tuple's bytes, at a multiple of 8 from the buffer's start.
+    pub fn tuple_mut(&mut self, row: usize) -> &mut [u8] {
+        &mut self.bytes[self.rows[row].clone()]
+    }
+
+    /// Adds a tuple that PostgreSQL has formed.
+    pub fn push_tuple(&mut self, tuple: &[u8]) {
+        self.align(TUPLE_ALIGN);
+        self.rows.push(self.bytes.len()..self.bytes.len() + tuple.len());
+        self.bytes.extend_from_slice(tuple);
+    }
+
+    #[inline]
+    pub(super) fn align(&mut self, align: usize) {
+        let aligned = (self.bytes.len() + align - 1) & !(align - 1);
+        // Eight bytes and a cut are two instructions; `resize` would call memset.
+        self.bytes.extend_from_slice(&[0; TUPLE_ALIGN]);
+        self.bytes.truncate(aligned);
+    }
+
+    /// Leaves room for the longest header that `columns` can need, and returns where the data starts.
+    #[inline]
+    pub(super) fn begin_row(&mut self, columns: usize) -> usize {
+        let data =
+            self.bytes.len().next_multiple_of(TUPLE_ALIGN) + header_length(columns.div_ceil(8));
+        self.bytes.resize(data, 0);
+        data
+    }
+
+    #[inline]
+    pub(super) fn put(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    #[inline]
+    pub(super) fn put_fixed<const N: usize>(&mut self, bytes: [u8; N]) {
+        self.align(N);
+        self.put(&bytes);
+    }
+
+    /// Starts a value of `length` bytes, which the caller then puts.
+    #[inline]
+    pub(super) fn put_length(&mut self, length: usize) {
+        if length < LONGEST_SHORT_VALUE {
+            self.bytes.push(((length + 1) << 1 | 1) as u8);
+        } else {
+            self.put_fixed((((length + 4) << 2) as u32).to_le_bytes());
+        }
+    }
+
+    /// Writes the header just before `data`. `present` has a bit for each column that is not NULL,
+    /// and is empty when none is.
+    #[inline]
+    pub(super) fn end_row(
+        &mut self,
+        data: usize,
+        columns: usize,
+        present: &[u8],
+        variable_width: bool,
+    ) {
+        let length = header_length(present.len());
+        let flags = if present.is_empty() { 0 } else { HAS_NULL }
+            | if variable_width { HAS_VARIABLE_WIDTH } else { 0 };
+        let header = &mut self.bytes[data - length..data];
+        header[COLUMN_COUNT_AT..FLAGS_AT].copy_from_slice(&(columns as u16).to_le_bytes());
+        header[FLAGS_AT..DATA_OFFSET_AT].copy_from_slice(&flags.to_le_bytes());
+        header[DATA_OFFSET_AT] = length as u8;
+        if !present.is_empty() {
+            header[BITMAP_AT..BITMAP_AT + present.len()].copy_from_slice(present);
+        }
+        self.rows.push(data - length..self.bytes.len());
+    }
+}
+
+#[inline]
+fn header_length(bitmap_bytes: usize) -> usize {
+    (BITMAP_AT + bitmap_bytes).next_multiple_of(TUPLE_ALIGN)
+}
+
+/// Splits a tuple into its NULL bitmap, empty when it has no NULL, and its data.
+#[inline]
+pub fn split_tuple(tuple: &[u8], columns: usize) -> Option<(&[u8], &[u8])> {
+    let header = tuple.first_chunk::<BITMAP_AT>()?;
+    let word = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
+    const COLUMN_COUNT_MASK: u16 = 0x07ff;
+    if usize::from(word(COLUMN_COUNT_AT) & COLUMN_COUNT_MASK) != columns {
+        return None;
+    }
+    let bitmap_bytes = if word(FLAGS_AT) & HAS_NULL == 0 { 0 } else { columns.div_ceil(8) };
+    Some((
+        tuple.get(BITMAP_AT..BITMAP_AT + bitmap_bytes)?,
+        tuple.get(usize::from(header[DATA_OFFSET_AT])..)?,
+    ))
+}
