@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::error::at_border;
-use super::{text, value};
+use super::{text, tuples, value};
 use crate::error::{Error, Result, SqlState};
 
 /// Exports `fn(&Call) -> Result<impl Output>` under the C symbol `$symbol`.
@@ -54,9 +54,7 @@ impl Call {
             let (mut types, mut count) = (null_mut(), 0);
             pg_sys::get_func_signature((*(*self.0).flinfo).fn_oid, &mut types, &mut count);
             let arguments = (*self.0).args.as_slice((*self.0).nargs.min(count as i16) as usize);
-            let argument = arguments
-                .get(index)
-                .ok_or_else(|| Error::internal("the library and its SQL differ"))?;
+            let argument = arguments.get(index).ok_or_else(library_differs)?;
             Ok(((!argument.isnull).then_some(argument.value), *types.add(index)))
         }
     }
@@ -86,6 +84,35 @@ impl Call {
                 && pg_sys::toast_raw_datum_size(datum) > most_bytes;
             Ok((!too_large).then(|| value::output(datum, type_oid)))
         }
+    }
+
+    /// The result of a function declared `RETURNS TABLE (...)`. Each row's fields fill the columns
+    /// of the same names, through their types' input functions.
+    #[allow(dead_code)]
+    pub fn table(&self, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Raw> {
+        // SAFETY: the Materialize protocol of funcapi.h, which raises unless a set is accepted.
+        // The descriptor is read within its length, and each row has a value for each column.
+        unsafe {
+            pg_sys::InitMaterializedSRF(self.0, pg_sys::MAT_SRF_USE_EXPECTED_DESC);
+            let set = &*(*self.0).resultinfo.cast::<pg_sys::ReturnSetInfo>();
+            let columns = tuples::fields(set.setDesc);
+            for row in rows {
+                let row = serde_json::to_value(row).map_err(Error::internal)?;
+                super::session::with_own_memory(|| {
+                    let (mut datums, mut nulls) = (Vec::new(), Vec::new());
+                    for column in &columns {
+                        let field = row.get(&column.name).ok_or_else(library_differs)?;
+                        let datum = value::from_json(field, column.data_type.oid.into());
+                        datums.push(datum.unwrap_or(Datum::null()));
+                        nulls.push(datum.is_none());
+                    }
+                    let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_mut_ptr());
+                    pg_sys::tuplestore_putvalues(set.setResult, set.setDesc, datums, nulls);
+                    Ok(())
+                })?;
+            }
+        }
+        Ok(Raw(None))
     }
 
     /// Tells one call in a statement from another.
@@ -139,6 +166,10 @@ impl Call {
     }
 }
 
+fn library_differs() -> Error {
+    Error::internal("the library and its SQL differ")
+}
+
 fn null_argument(name: &str) -> Error {
     Error::new(SqlState::NULL_NOT_ALLOWED, format!("{name} must not be NULL"))
         .with_hint("In SQL, a concatenation with one NULL part is NULL.")
@@ -175,6 +206,18 @@ impl Output for () {
 impl Output for bool {
     fn into_datum(self) -> Result<Option<Datum>> {
         Ok(Some(self.into()))
+    }
+}
+
+impl Output for i64 {
+    fn into_datum(self) -> Result<Option<Datum>> {
+        Ok(Some(self.into()))
+    }
+}
+
+impl Output for String {
+    fn into_datum(self) -> Result<Option<Datum>> {
+        Ok(Some(value::input(&self, pg_sys::TEXTOID)))
     }
 }
 

@@ -59,6 +59,18 @@ pub unsafe fn to_json(datum: Option<Datum>, type_oid: Oid) -> Result<Value> {
     }
 }
 
+/// The reverse of `to_json`.
+pub fn from_json(value: &Value, type_oid: Oid) -> Option<Datum> {
+    let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    let text = match value {
+        Value::Null => return None,
+        _ if [pg_sys::JSONOID, pg_sys::JSONBOID].contains(&type_oid) => value.to_string(),
+        Value::Array(items) => crate::dialect::array(items.iter().map(plain)),
+        _ => plain(value),
+    };
+    Some(input(&text, type_oid))
+}
+
 pub fn typed<T: DeserializeOwned>(value: Value) -> Result<T> {
     serde_json::from_value(value).map_err(Error::internal)
 }
