@@ -1,19 +1,19 @@
 //! The one-table copy: from production's table to rows that a load can take.
 
-use std::borrow::BorrowMut;
 use std::time::Duration;
 
 use crate::catalog::connections;
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, Driver};
-use crate::dialect::{Field, Fragment, TableName, ident, user_path};
+use crate::dialect::{Field, Fragment, TableName, ident};
 use crate::error::{Error, Origin, Result, SqlState};
 use crate::gate::structure::{ColumnPair, IgnoredColumns};
 use crate::gate::{self, Reason, Refusal, Stop, Survey, Wanted};
 use crate::load::local::MapErrors;
 use crate::pg::{parser, process, subtransaction};
 use crate::pipeline::{Item, Masks, Select, probe};
-use crate::remote::postgres::{RemoteRows, RemoteTable, Session};
+use crate::remote::Database;
+use crate::remote::postgres::{RemoteTable, Session};
 use crate::wire::Rows;
 
 /// The pause before each further attempt.
@@ -33,6 +33,12 @@ pub fn retrying<T, E: From<Error>>(
     subtransaction(attempt)
 }
 
+/// Production, whatever its driver.
+pub fn open(production: &Connection) -> Result<Box<dyn Database>, Stop> {
+    Ok(Box::new(connect(production)?))
+}
+
+/// A production that is PostgreSQL.
 pub fn connect(production: &Connection) -> Result<Session, Stop> {
     let refuse = |reason, what: &str| {
         Err(Refusal::new(reason, format!("{} is {what}", production.name)).into())
@@ -68,26 +74,27 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    pub fn prepare(session: &mut Session, order: &Order<'_>) -> Result<Self, Stop> {
+    pub fn prepare(session: &mut dyn Database, order: &Order<'_>) -> Result<Self, Stop> {
         let name = &order.table.name;
-        let source = RemoteTable::open(session, name, order.table.has_children).map_err(
-            |error| match error.state {
-                // A materialised view that was never refreshed.
-                SqlState::NOT_IN_PREREQUISITE_STATE => Stop::sorting(error, Reason::TableEmpty),
-                _ => error.into(),
-            },
-        )?;
+        let source =
+            session.open_table(name, order.table.has_children).map_err(|error| {
+                match error.state {
+                    // A materialised view that was never refreshed.
+                    SqlState::NOT_IN_PREREQUISITE_STATE => Stop::sorting(error, Reason::TableEmpty),
+                    _ => error.into(),
+                }
+            })?;
         let source = source.ok_or_else(|| {
             Refusal::new(Reason::TableMissing, format!("{name} does not exist there"))
         })?;
         let ready = match session
-            .connection
+            .connection()
             .ready_query()
             .map(|query| parser::query(query, "option \"ready_query\""))
             .transpose()?
         {
-            Some(query) => source
-                .is_ready(session, &query)
+            Some(query) => session
+                .is_ready(&source, &query)
                 .map_err(|error| Stop::sorting(error.about("ready_query"), Reason::NotReady))?,
             None => true,
         };
@@ -107,7 +114,7 @@ impl Transfer {
     }
 
     fn of_columns(
-        session: &mut Session,
+        session: &mut dyn Database,
         source: RemoteTable,
         pairs: &[ColumnPair],
         order: &Order<'_>,
@@ -150,10 +157,10 @@ impl Transfer {
 
     /// Starts the read. Its errors quote no raw value, and blame this side where a mask, the
     /// filter or this database's encoding is the likely cause.
-    pub fn rows<'a>(&'a self, session: impl BorrowMut<Session> + 'a) -> Result<Box<dyn Rows + 'a>> {
+    pub fn rows<'a>(&'a self, session: &'a mut dyn Database) -> Result<Box<dyn Rows + 'a>> {
         let computes = !self.masks.is_empty() || self.select.filter.is_some();
-        let rows = RemoteRows::start(session, self.select.clone(), Some(&self.source), computes)?;
-        Ok(Box::new(MapErrors(Box::new(rows), move |error: Error| {
+        let rows = session.rows(self.select.clone(), Some(&self.source), computes)?;
+        Ok(Box::new(MapErrors(rows, move |error: Error| {
             let is_ours = match error.state {
                 SqlState::INVALID_BYTE_SEQUENCE | SqlState::UNTRANSLATABLE_CHARACTER => true,
                 state => {
@@ -167,7 +174,7 @@ impl Transfer {
 
 /// Has production compile the masks and the filter, and gives the masks' types.
 fn compile(
-    session: &mut Session,
+    session: &mut dyn Database,
     source: &RemoteTable,
     masks: &Masks,
     order: &Order<'_>,
@@ -187,7 +194,7 @@ fn compile(
     session.describe(&probe(&expressions, &source.from)).or_else(|error| {
         if error.is_remote() && !error.state.is_operational() {
             // Only now is it worth a round trip for each, to name the one at fault.
-            session.begin(&user_path(&[&source.name.schema]), &[], &[], &[])?;
+            session.open_schemas(&[&source.name.schema])?;
             for mask in masks.iter() {
                 session
                     .describe(&probe(&[&mask.expression], &source.from))

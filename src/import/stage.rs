@@ -14,7 +14,7 @@ use crate::gate::{Reason, Stop};
 use crate::load::{Load, Loaded, Target};
 use crate::modules::REMOTE_CLASS;
 use crate::pg;
-use crate::remote::postgres::Session;
+use crate::remote::Database;
 use crate::transfer::{self, Order, Transfer};
 
 impl Import<'_> {
@@ -47,7 +47,7 @@ impl Import<'_> {
             .first()
             .ok_or_else(|| Error::internal("the gate is active without a target"))?;
         let mode = self.action.stage_mode.unwrap_or_else(|| LoadMode::default_for(&table.name));
-        let mut session = transfer::connect(production)?;
+        let mut session = transfer::open(production)?;
         // Before production's table is locked, so that production never waits for a lock of ours.
         let target = (self.intent == Intent::Run).then(|| Target::lock(table, mode)).transpose()?;
         let table = target.as_ref().map_or(table, |target| &target.table);
@@ -58,7 +58,7 @@ impl Import<'_> {
             filter: self.stage_filter.as_ref(),
             ignored: &self.settings.ignored_columns,
         };
-        let transfer = Transfer::prepare(&mut session, &order)?;
+        let transfer = Transfer::prepare(&mut *session, &order)?;
         let action = rewritten_action(id, &transfer, &table.name, mode)?;
         let mut answer = Answer {
             truncate_before: Some(mode == LoadMode::Replace),
@@ -82,11 +82,13 @@ impl Import<'_> {
     }
 }
 
-fn load(target: &Target, transfer: &Transfer, session: Session) -> Result<Loaded> {
+fn load(target: &Target, transfer: &Transfer, mut session: Box<dyn Database>) -> Result<Loaded> {
     // Production works on the first rows while the target is emptied.
-    let rows = transfer.rows(session)?;
+    let rows = transfer.rows(&mut *session)?;
     let mut load = Load::begin(std::slice::from_ref(target))?;
     let loaded = load.insert(target, rows, &transfer.masks)?;
+    // Production need not wait for the indexes.
+    drop(session);
     load.finish()?;
     Ok(loaded)
 }

@@ -4,13 +4,14 @@ use super::{Job, Outcome};
 use crate::action::{self, DataObject, TRUNCATE_BEFORE};
 use crate::catalog::{connections, tables};
 use crate::connection::{Connection, Driver};
-use crate::dialect::{Field, Fragment, TableName, ident, list, user_path};
+use crate::dialect::{Field, Fragment, TableName, ident, list};
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::MapErrors;
 use crate::load::{self, Mapping};
 use crate::pg::parser;
 use crate::pipeline::{Item, Select};
-use crate::remote::postgres::{RemoteRows, RemoteTable, Session};
+use crate::remote::Database;
+use crate::remote::postgres::{RemoteTable, Session};
 
 pub fn run(job: &Job<'_>) -> Result<Outcome> {
     job.action.allow_only_attributes(&[TRUNCATE_BEFORE])?;
@@ -26,7 +27,7 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
     };
     let code = job.action.code.as_ref().map(|code| parser::query(code, "$.code")).transpose()?;
     match database.map(|connection| (connection, connection.driver())) {
-        Some((connection, Driver::Postgres)) => from_postgres(job, connection, code.as_ref()),
+        Some((connection, Driver::Postgres)) => from_database(job, connection, code.as_ref()),
         Some((connection, Driver::Dummy)) => Err(Error::new(
             SqlState::NOT_IN_PREREQUISITE_STATE,
             format!(
@@ -58,7 +59,11 @@ fn only_source<'a>(job: &Job<'a>) -> Result<&'a DataObject> {
     }
 }
 
-fn from_postgres(
+fn connect(source: &Connection) -> Result<Box<dyn Database>> {
+    Ok(Box::new(Session::to_source(source, connections::login(source)?)?))
+}
+
+fn from_database(
     job: &Job<'_>,
     connection: &Connection,
     code: Option<&Fragment>,
@@ -66,16 +71,15 @@ fn from_postgres(
     let on_source = |error: Error| {
         if error.is_remote() { error.about(format!("source {}", connection.name)) } else { error }
     };
-    let mut session =
-        Session::to_source(connection, connections::login(connection)?).map_err(on_source)?;
+    let mut session = connect(connection).map_err(on_source)?;
     // Before the source is read, so that it is not kept waiting while this waits for a lock.
     let target = (!job.only_validates()).then(|| job.lock_target()).transpose()?;
     let table = target.as_ref().map_or(&job.only_target()?.0, |target| &target.table);
 
     let (mut select, whole_table) = match code {
-        Some(code) => (select_of_code(&mut session, job, code).map_err(on_source)?, None),
+        Some(code) => (select_of_code(&mut *session, job, code).map_err(on_source)?, None),
         None => {
-            let source = open_source(&mut session, only_source(job)?).map_err(on_source)?;
+            let source = open_source(&mut *session, only_source(job)?).map_err(on_source)?;
             let item = |column: &crate::gate::structure::Column| Item {
                 sql: ident(&column.name),
                 field: Field { name: column.name.clone(), data_type: column.base_type },
@@ -103,19 +107,18 @@ fn from_postgres(
         return Ok(Outcome { rows: Some(0), ..Outcome::default() });
     };
     let transport = session.transport()?;
-    let rows =
-        RemoteRows::start(session, select, whole_table.as_ref(), false).map_err(on_source)?;
-    let outcome = job.load(target, Box::new(MapErrors(Box::new(rows), on_source)))?;
+    let rows = session.into_rows(select, whole_table.as_ref(), false).map_err(on_source)?;
+    let outcome = job.load(target, Box::new(MapErrors(rows, on_source)))?;
     Ok(Outcome { transport: Some(transport), ..outcome })
 }
 
-fn open_source(session: &mut Session, source: &DataObject) -> Result<RemoteTable> {
+fn open_source(session: &mut dyn Database, source: &DataObject) -> Result<RemoteTable> {
     let table = source.required_table()?;
     let name = TableName {
         schema: table.schema.clone().unwrap_or_else(|| "public".into()),
         name: table.name.clone(),
     };
-    RemoteTable::open(session, &name, false)?.ok_or_else(|| {
+    session.open_table(&name, false)?.ok_or_else(|| {
         Error::remote(
             SqlState::UNDEFINED_TABLE,
             format!("{}: table {name} does not exist", source.path),
@@ -124,18 +127,13 @@ fn open_source(session: &mut Session, source: &DataObject) -> Result<RemoteTable
     })
 }
 
-fn select_of_code(session: &mut Session, job: &Job<'_>, code: &Fragment) -> Result<Select> {
+fn select_of_code(session: &mut dyn Database, job: &Job<'_>, code: &Fragment) -> Result<Select> {
     // A schema may be written as datasqill writes it, in upper case.
     let written =
         job.action.sources.iter().filter_map(|source| source.table.as_ref()?.schema.clone());
     let schemas: Vec<String> =
         written.flat_map(|schema| [schema.trim().to_lowercase(), schema]).collect();
-    session.begin(
-        &user_path(&schemas.iter().map(String::as_str).collect::<Vec<_>>()),
-        &[],
-        &[],
-        &[],
-    )?;
+    session.open_schemas(&schemas.iter().map(String::as_str).collect::<Vec<_>>())?;
 
     let fields = session.describe(code.text()).map_err(|error| match error.position {
         Some(position) => error.about(format!("$.code, at character {position}")),

@@ -1,6 +1,7 @@
 //! Other PostgreSQL servers. `worker` runs in the background worker and knows only statements;
 //! the rest runs in the caller's backend and decides what they are.
 
+mod database;
 mod read;
 mod session;
 mod survey;

@@ -37,7 +37,7 @@ pub struct RemoteTable {
     pub columns: Vec<Column>,
     pub has_rows: bool,
     /// Only for a table that several streams can share by page ranges.
-    pub(super) divisible: Option<Size>,
+    pub(in crate::remote) divisible: Option<Size>,
 }
 
 fn parse<T: DeserializeOwned>(value: Option<&String>) -> Result<T> {

@@ -1,0 +1,46 @@
+//! A database that is read, whatever it speaks. The stage route and DsModRemote know only this.
+
+use super::postgres::RemoteTable;
+use crate::connection::{Connection, Transport};
+use crate::dialect::{Field, Fragment, TableName};
+use crate::error::Result;
+use crate::pipeline::Select;
+use crate::wire::Rows;
+
+/// Dropping it releases whatever it holds on the other side.
+pub trait Database {
+    fn connection(&self) -> &Connection;
+
+    /// Starts a read of `name`; `None` if there is no such table. With `only`, the rows of
+    /// inheriting tables do not count.
+    fn open_table(&mut self, name: &TableName, only: bool) -> Result<Option<RemoteTable>>;
+
+    /// Starts a read of users' SQL, which finds its unqualified names in `schemas`.
+    fn open_schemas(&mut self, schemas: &[&str]) -> Result<()>;
+
+    /// What a `ready_query` says of `table`.
+    fn is_ready(&mut self, table: &RemoteTable, query: &Fragment) -> Result<bool>;
+
+    /// The fields that `query` would give.
+    fn describe(&mut self, query: &str) -> Result<Vec<Field>>;
+
+    /// Known once a read has started.
+    fn transport(&self) -> Result<Transport>;
+
+    /// The rows of `select`, which may read just `table`. `computes` says that it does more than
+    /// list columns.
+    fn rows(
+        &mut self,
+        select: Select,
+        table: Option<&RemoteTable>,
+        computes: bool,
+    ) -> Result<Box<dyn Rows + '_>>;
+
+    /// The same, and the database is released as soon as the rows are dropped.
+    fn into_rows(
+        self: Box<Self>,
+        select: Select,
+        table: Option<&RemoteTable>,
+        computes: bool,
+    ) -> Result<Box<dyn Rows>>;
+}

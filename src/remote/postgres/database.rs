@@ -1,0 +1,53 @@
+//! A PostgreSQL session as a database that is read.
+
+use super::{RemoteRows, RemoteTable, Session};
+use crate::connection::{Connection, Transport};
+use crate::dialect::{Field, Fragment, TableName, user_path};
+use crate::error::Result;
+use crate::pipeline::Select;
+use crate::remote::Database;
+use crate::wire::Rows;
+
+impl Database for Session {
+    fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    fn open_table(&mut self, name: &TableName, only: bool) -> Result<Option<RemoteTable>> {
+        RemoteTable::open(self, name, only)
+    }
+
+    fn open_schemas(&mut self, schemas: &[&str]) -> Result<()> {
+        self.begin(&user_path(schemas), &[], &[], &[]).map(drop)
+    }
+
+    fn is_ready(&mut self, table: &RemoteTable, query: &Fragment) -> Result<bool> {
+        table.is_ready(self, query)
+    }
+
+    fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
+        Session::describe(self, query)
+    }
+
+    fn transport(&self) -> Result<Transport> {
+        Session::transport(self)
+    }
+
+    fn rows(
+        &mut self,
+        select: Select,
+        table: Option<&RemoteTable>,
+        computes: bool,
+    ) -> Result<Box<dyn Rows + '_>> {
+        Ok(Box::new(RemoteRows::start(self, select, table, computes)?))
+    }
+
+    fn into_rows(
+        self: Box<Self>,
+        select: Select,
+        table: Option<&RemoteTable>,
+        computes: bool,
+    ) -> Result<Box<dyn Rows>> {
+        Ok(Box::new(RemoteRows::start(*self, select, table, computes)?))
+    }
+}
