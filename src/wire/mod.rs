@@ -2,6 +2,8 @@
 
 mod batch;
 pub mod copy;
+#[allow(dead_code)]
+pub mod encode;
 pub mod native;
 mod numeric;
 #[cfg(test)]

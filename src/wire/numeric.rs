@@ -18,8 +18,8 @@ const SHORT_WEIGHT_MASK: u16 = 0x7f;
 /// What `numeric(precision, scale)` allows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {
-    whole_digits: i32,
-    scale: i32,
+    pub(super) whole_digits: i32,
+    pub(super) scale: i32,
 }
 
 impl Limit {

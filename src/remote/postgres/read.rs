@@ -9,7 +9,7 @@ use crate::dialect::{Field, array, literal};
 use crate::error::Result;
 use crate::pg::{session, tuples};
 use crate::pipeline::Select;
-use crate::wire::copy::{self, Codec};
+use crate::remote::rows::CopyDecoder;
 use crate::wire::native::{EXPORT_FUNCTION, Layout};
 use crate::wire::{Batch, Rows};
 
@@ -25,8 +25,7 @@ const PAGE_RANGES_SINCE: u32 = 14;
 
 enum Decoder {
     Native(Layout),
-    /// `None` for a column that stays packed.
-    Copy(Vec<Option<Codec>>, Vec<Codec>),
+    Copy(CopyDecoder),
 }
 
 /// If it owns its session, the other server is released as soon as the rows are dropped.
@@ -90,14 +89,7 @@ impl<S: BorrowMut<Session>> RemoteRows<S> {
                 fields.iter().map(|field| tuples::storage(field.data_type)).collect(),
                 lz4,
             )),
-            Transport::Copy => {
-                let direct: Vec<_> = fields
-                    .iter()
-                    .map(|field| Codec::of(field.data_type, session::database_is_utf8()))
-                    .collect();
-                let codecs = direct.iter().map(|codec| codec.unwrap_or(Codec::Bytes)).collect();
-                Decoder::Copy(direct, codecs)
-            }
+            Transport::Copy => Decoder::Copy(CopyDecoder::new(&fields)),
         };
         Ok(Self { session: holder, fields, decoder, ended: false })
     }
@@ -134,17 +126,15 @@ impl<S: BorrowMut<Session>> Rows for RemoteRows<S> {
     }
 
     fn is_packed(&self, field: usize) -> bool {
-        matches!(&self.decoder, Decoder::Copy(direct, _) if direct[field].is_none())
+        matches!(&self.decoder, Decoder::Copy(decoder) if decoder.is_packed(field))
     }
 
     fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
         batch.clear();
         self.ended = self.ended
-            || !self.session.borrow_mut().next_rows(|chunk| {
-                Ok(match &self.decoder {
-                    Decoder::Native(layout) => layout.decode(chunk, batch),
-                    Decoder::Copy(_, codecs) => copy::decode(codecs, chunk, batch),
-                }?)
+            || !self.session.borrow_mut().next_rows(|chunk| match &self.decoder {
+                Decoder::Native(layout) => Ok(layout.decode(chunk, batch)?),
+                Decoder::Copy(decoder) => decoder.decode(chunk, batch),
             })?;
         Ok(!self.ended)
     }

@@ -1,20 +1,14 @@
-//! Runs the pieces of a copy over one or more connections, and gathers their rows into chunks.
+//! Runs the pieces of a copy over one or more connections.
 
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use super::client::Client;
 use crate::connection::Login;
 use crate::error::{Error, Result};
+use crate::remote::chunks::Chunks;
 use crate::remote::postgres::CopyJob;
 use crate::remote::protocol::Replies;
-use crate::wire::Batch;
-
-/// A slow stream hands on what it has this often, so that it does not look stalled.
-const LONGEST_GATHERING: Duration = Duration::from_millis(200);
-/// A server sends in blocks of this size, so there is no use in reading the clock more often.
-const SEND_BLOCK: usize = 8 << 10;
 
 /// The pieces that no stream has taken yet, each with the way to report its outcome.
 type Pieces = Mutex<std::vec::IntoIter<(String, Sender<Result<()>>)>>;
@@ -59,23 +53,8 @@ fn take_pieces(client: &mut Client, pieces: &Pieces, replies: &Replies) {
 }
 
 fn copy_piece(client: &mut Client, piece: &str, replies: &Replies) -> Result<()> {
-    let (mut chunk, mut since, mut next_look) = (Vec::new(), Instant::now(), SEND_BLOCK);
-    client.copy(piece, |row| {
-        if chunk.is_empty() {
-            // One byte more for the reply's tag.
-            chunk.reserve(row.len().max(Batch::TARGET_BYTES + SEND_BLOCK) + 1);
-        }
-        chunk.extend_from_slice(row);
-        if chunk.len() >= next_look {
-            if chunk.len() >= Batch::TARGET_BYTES || since.elapsed() > LONGEST_GATHERING {
-                replies.rows(std::mem::take(&mut chunk));
-                since = Instant::now();
-            }
-            next_look = (chunk.len() + SEND_BLOCK).min(Batch::TARGET_BYTES);
-        }
-    })?;
-    if !chunk.is_empty() {
-        replies.rows(chunk);
-    }
+    let mut chunks = Chunks::new(replies);
+    client.copy(piece, |row| chunks.push(row))?;
+    chunks.flush();
     Ok(())
 }

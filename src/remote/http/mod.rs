@@ -1,0 +1,3 @@
+//! HTTP, in the worker.
+
+pub mod client;
