@@ -62,16 +62,70 @@ impl<F: Fn(Error) -> Error> Rows for MapErrors<'_, F> {
     }
 }
 
-/// Raw rows, masked a batch at a time in memory, before anything of the target sees them.
-pub struct MaskedRows<'a> {
-    raw: Converted<'a>,
-    masks: &'a Masks,
+/// The result of a SELECT over other rows, which it reads from memory a batch at a time. So it
+/// must treat each row by itself: an aggregate would see only one batch.
+pub struct QueriedRows<'a> {
+    input: Box<dyn Rows + 'a>,
     spool: Spool,
     query: Query,
-    fields: Vec<Field>,
-    /// As on production, so that a mask gives the same value on every route.
+    cursor: Option<Cursor>,
     path: String,
+    explain: Box<dyn Fn(Error) -> Error + 'a>,
 }
+
+impl<'a> QueriedRows<'a> {
+    /// `plan` reads the spool that holds `input`, which must have no packed field. The query is
+    /// planned and run as on another server, with `schema` on its search path, so that an
+    /// expression gives the same value on every route. Its errors pass through `explain`.
+    pub fn new(
+        input: Box<dyn Rows + 'a>,
+        schema: &str,
+        plan: impl FnOnce(&Spool) -> Result<Query>,
+        explain: impl Fn(Error) -> Error + 'a,
+    ) -> Result<Self> {
+        let (spool, path) = (Spool::in_memory(input.fields()), user_path(&[schema]));
+        let query = as_on_production(&path, || plan(&spool))?;
+        Ok(Self { input, spool, query, cursor: None, path, explain: Box::new(explain) })
+    }
+}
+
+fn as_on_production<T>(path: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    with_settings(&[&FIXED_SETTINGS[..], &[("search_path", path)]].concat(), work)
+}
+
+impl Rows for QueriedRows<'_> {
+    fn fields(&self) -> &[Field] {
+        self.query.fields()
+    }
+
+    fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
+        loop {
+            if self.cursor.is_none() {
+                if !self.input.next_batch(batch)? {
+                    return Ok(false);
+                }
+                self.spool.renew();
+                self.spool.add(batch);
+            }
+            batch.clear();
+            let fill = || {
+                let cursor = self.cursor.get_or_insert_with(|| self.query.open());
+                // A result a little larger than its input still makes one batch.
+                if !(cursor.fill(batch) && cursor.fill(batch)) {
+                    self.cursor = None;
+                }
+                Ok(())
+            };
+            catch(|| as_on_production(&self.path, fill)).map_err(&self.explain)?;
+            if !batch.is_empty() {
+                return Ok(true);
+            }
+        }
+    }
+}
+
+/// Raw rows, masked in memory, before anything of the target sees them.
+pub struct MaskedRows<'a>(QueriedRows<'a>);
 
 impl<'a> MaskedRows<'a> {
     /// `masks` are of columns that `rows` supply.
@@ -88,50 +142,30 @@ impl<'a> MaskedRows<'a> {
         let rows = Box::new(MapErrors(rows, |error| masks.conceal(error)));
         let raw = Converted::new(rows, table.columns.iter().map(as_mask_input).collect())?;
 
-        let spool = Spool::in_memory(raw.fields());
         let from = format!("{} AS {}", Spool::NAME, ident(&table.name.name));
-        let path = user_path(&[&table.name.schema]);
-        let item = |name: &&str| {
-            masks.get(name).map_or_else(|| ident(name), |expression| expression.sql())
+        let item = |name: &&str| match masks.get(name) {
+            Some(expression) => format!("{} AS {}", expression.sql(), ident(name)),
+            None => ident(name),
         };
-        let query = as_on_production(&path, || {
+        let plan = |spool: &Spool| {
             for mask in masks.iter() {
-                catch(|| Query::plan(&probe(&[&mask.expression], &from), Some(&spool)))
+                catch(|| Query::plan(&probe(&[&mask.expression], &from), Some(spool)))
                     .map_err(|error| mask.is_broken(&table.name, error))?;
             }
-            Query::plan(
-                &format!("SELECT {} FROM {from}", list(mapping.names().iter().map(item))),
-                Some(&spool),
-            )
-        })?;
-        let named =
-            |(field, name): (&Field, &str)| Field { name: name.into(), data_type: field.data_type };
-        let fields = query.fields().iter().zip(mapping.names()).map(named).collect();
-        Ok(Self { raw, masks, spool, query, fields, path })
+            let items = list(mapping.names().iter().map(item));
+            Query::plan(&format!("SELECT {items} FROM {from}"), Some(spool))
+        };
+        QueriedRows::new(Box::new(raw), &table.name.schema, plan, |error| masks.conceal(error))
+            .map(Self)
     }
-}
-
-fn as_on_production<T>(path: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    with_settings(&[&FIXED_SETTINGS[..], &[("search_path", path)]].concat(), work)
 }
 
 impl Rows for MaskedRows<'_> {
     fn fields(&self) -> &[Field] {
-        &self.fields
+        self.0.fields()
     }
 
     fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
-        self.spool.clear();
-        if !self.raw.next_batch(batch)? {
-            return Ok(false);
-        }
-        self.spool.add(batch);
-        batch.clear();
-        let mask = || {
-            let mut cursor = self.query.open();
-            while cursor.fill(batch) {}
-            Ok(true)
-        };
-        catch(|| as_on_production(&self.path, mask)).map_err(|error| self.masks.conceal(error))
+        self.0.next_batch(batch)
     }
 }

@@ -18,6 +18,8 @@ pub struct Query {
     source: *const std::ffi::c_char,
     environment: *mut pg_sys::QueryEnvironment,
     fields: Vec<Field>,
+    /// Where it was planned. Its cursors live there too, whatever short-lived context opens them.
+    memory: MemoryContext,
 }
 
 impl Query {
@@ -54,6 +56,7 @@ impl Query {
                 source,
                 environment,
                 fields,
+                memory: pg_sys::CurrentMemoryContext,
             })
         }
     }
@@ -64,7 +67,7 @@ impl Query {
 
     /// Starts the query on a snapshot that sees this transaction's work so far.
     pub fn open(&self) -> Cursor {
-        let memory = new_memory();
+        let memory = in_memory(self.memory, new_memory);
         // SAFETY: the executor's usual start. The QueryDesc registers the snapshot.
         in_memory(memory, || unsafe {
             pg_sys::PushCopiedSnapshot(pg_sys::GetTransactionSnapshot());

@@ -5,6 +5,7 @@ use std::ffi::CStr;
 use pgrx::pg_sys::{self, Datum, HeapTupleData, Oid, TupleDesc};
 
 pub(super) use super::compat::attribute;
+use super::session::in_memory;
 use super::text;
 use crate::dialect::{DataType, Field};
 use crate::wire::{Batch, Storage};
@@ -115,8 +116,9 @@ pub(super) unsafe fn push_row(
 
 /// Rows that SQL can read under the name `Spool::NAME`.
 pub struct Spool {
-    store: *mut pg_sys::Tuplestorestate,
-    descriptor: TupleDesc,
+    relation: pg_sys::EphemeralNamedRelation,
+    memory: pg_sys::MemoryContext,
+    most_kilobytes: i32,
 }
 
 impl Spool {
@@ -135,42 +137,56 @@ impl Spool {
     }
 
     fn new(fields: &[Field], most_kilobytes: i32) -> Self {
-        Self {
-            // SAFETY: allocates in the current memory context.
-            store: unsafe { pg_sys::tuplestore_begin_heap(false, false, most_kilobytes) },
-            descriptor: descriptor(fields),
+        // SAFETY: fills a new, zeroed struct in the current memory context.
+        unsafe {
+            let relation = pg_sys::palloc0(size_of::<pg_sys::EphemeralNamedRelationData>())
+                .cast::<pg_sys::EphemeralNamedRelationData>();
+            (*relation).md.name = Self::C_NAME.as_ptr().cast_mut();
+            (*relation).md.tupdesc = descriptor(fields);
+            (*relation).md.enrtype = pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE;
+            (*relation).md.enrtuples = 1000.0;
+            (*relation).reldata =
+                pg_sys::tuplestore_begin_heap(false, false, most_kilobytes).cast();
+            Self { relation, memory: pg_sys::CurrentMemoryContext, most_kilobytes }
         }
+    }
+
+    fn store(&self) -> *mut pg_sys::Tuplestorestate {
+        // SAFETY: made in `new`.
+        unsafe { (*self.relation).reldata.cast() }
     }
 
     /// Adds a batch of the spool's fields.
     pub fn add(&self, batch: &mut Batch) {
         for row in 0..batch.len() {
             // SAFETY: the store copies the tuple.
-            unsafe { pg_sys::tuplestore_puttuple(self.store, &mut heap_tuple(batch, row)) };
+            unsafe { pg_sys::tuplestore_puttuple(self.store(), &mut heap_tuple(batch, row)) };
         }
     }
 
-    pub fn clear(&self) {
+    /// Empties it under a running statement, which then scans it again.
+    pub(super) fn clear(&self) {
         // SAFETY: the store is valid until `close`.
-        unsafe { pg_sys::tuplestore_clear(self.store) }
+        unsafe { pg_sys::tuplestore_clear(self.store()) }
+    }
+
+    /// Empties it between two statements. Each leaves a read pointer in the store, and every row
+    /// added visits them all, so a store that was only cleared would get slower with each batch.
+    pub fn renew(&self) {
+        // SAFETY: a statement looks the store up when it starts, and none is running.
+        in_memory(self.memory, || unsafe {
+            pg_sys::tuplestore_end(self.store());
+            (*self.relation).reldata =
+                pg_sys::tuplestore_begin_heap(false, false, self.most_kilobytes).cast();
+        });
     }
 
     pub(super) fn close(self) {
         // SAFETY: consumes the only handle.
-        unsafe { pg_sys::tuplestore_end(self.store) }
+        unsafe { pg_sys::tuplestore_end(self.store()) }
     }
 
     pub(super) fn as_relation(&self) -> pg_sys::EphemeralNamedRelation {
-        // SAFETY: fills a new, zeroed struct.
-        unsafe {
-            let relation = pg_sys::palloc0(size_of::<pg_sys::EphemeralNamedRelationData>())
-                .cast::<pg_sys::EphemeralNamedRelationData>();
-            (*relation).md.name = Self::C_NAME.as_ptr().cast_mut();
-            (*relation).md.tupdesc = self.descriptor;
-            (*relation).md.enrtype = pg_sys::EphemeralNameRelationType::ENR_NAMED_TUPLESTORE;
-            (*relation).md.enrtuples = 1000.0;
-            (*relation).reldata = self.store.cast();
-            relation
-        }
+        self.relation
     }
 }
