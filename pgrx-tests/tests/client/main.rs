@@ -1,4 +1,18 @@
 //! The client tests, a module for each topic. They share one binary, so they link once and share
 //! their clusters.
 
+mod action;
+mod anonymisation;
+mod answer;
+mod conditions;
+mod connections;
+mod customers;
+mod fallback;
 mod harness;
+mod registered_modules;
+mod remote_module;
+mod settings;
+mod staging;
+mod structure;
+mod transactions;
+mod try_stage;

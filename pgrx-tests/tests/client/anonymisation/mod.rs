@@ -1,0 +1,77 @@
+//! `doAnonymize`: no route of a source import stores or quotes a raw value of a ruled column.
+
+mod leaks;
+mod reach;
+mod routes;
+mod rules;
+
+use dsgate_tests::{Transport, Value, Warehouse, json, literal};
+
+use crate::customers::{self, empty_production, import_with};
+
+const EMAIL_MASK: &str = "'user' || id || '@masked'";
+
+fn create_rules_table(warehouse: &Warehouse) {
+    warehouse.dev.execute(
+        "CREATE SCHEMA dws_konfig;
+         CREATE TABLE dws_konfig.vv_anonymisierung
+             (schema_name text, tabellen_name text, spalten_name text, ausdruck text)",
+    );
+}
+
+/// Adds a rule for a table of the schema `stage`.
+fn add_rule(warehouse: &Warehouse, table: &str, column: &str, expression: &str) {
+    warehouse.dev.execute(&format!(
+        "INSERT INTO dws_konfig.vv_anonymisierung VALUES ('stage', '{table}', '{column}', {})",
+        literal(expression)
+    ));
+}
+
+/// The customers, with a rule for their `email`.
+fn ruled_warehouse() -> Warehouse {
+    let warehouse = customers::warehouse();
+    create_rules_table(&warehouse);
+    add_rule(&warehouse, "customer", "email", EMAIL_MASK);
+    warehouse
+}
+
+fn masked_import() -> Value {
+    import_with(json!({"doAnonymize": "Y"}))
+}
+
+/// A way on which the customers reach DEV.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Route {
+    Stage(Transport),
+    Fallback,
+}
+
+impl Route {
+    #[track_caller]
+    fn assert_taken(self, answer: &Value) {
+        match self {
+            Self::Stage(_) => customers::assert_staged(answer),
+            Self::Fallback => customers::assert_original(answer, "table_empty"),
+        }
+    }
+}
+
+/// Runs `test` where each route brings Ada and Bob. The rules table exists and is empty.
+fn for_each_route(test: impl Fn(&Warehouse, Route)) {
+    for route in [Route::Stage(Transport::Native), Route::Stage(Transport::Copy), Route::Fallback] {
+        println!("route {route:?}");
+        let warehouse = match route {
+            Route::Stage(transport) => Warehouse::new(transport),
+            Route::Fallback => Warehouse::default(),
+        };
+        customers::create(&warehouse, "customer");
+        create_rules_table(&warehouse);
+        warehouse.source.execute("DELETE FROM crm.customer WHERE id = 3");
+        if route == Route::Fallback {
+            empty_production(&warehouse);
+        }
+        test(&warehouse, route);
+    }
+}
+
+const MASKED_ROWS: [&str; 2] = ["1|Ada|user1@masked", "2|Bob|user2@masked"];
