@@ -15,7 +15,7 @@ DEBUG_LIBRARY := $(CARGO_TARGET_DIR)/debug/libdsgate.so
 RELEASE_LIBRARY := $(CARGO_TARGET_DIR)/release/libdsgate.so
 CLIENT_TESTS := cargo test --locked -p dsgate-tests
 
-.PHONY: help setup debug release install lint test test-slow
+.PHONY: help setup debug release install lint test test-slow demo bench
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -37,7 +37,7 @@ install: release ## Install into the PostgreSQL of PG_CONFIG=..., below DESTDIR=
 lint: ## Check formatting, clippy, and that pg_sys stays in src/pg/
 	@scripts/setup lint
 	cargo fmt --all --check
-	cargo clippy --locked --workspace --all-targets $(FEATURES) -- -D warnings
+	cargo clippy --locked --workspace --all-targets $(FEATURES),dsgate-tests/bench -- -D warnings
 	@if grep -rnw --include='*.rs' pg_sys src | grep -v '^src/pg/'; then \
 		echo 'pg_sys belongs in src/pg/ only' >&2; exit 1; fi
 
@@ -47,3 +47,12 @@ test: debug ## Run the unit tests and the client tests; T=name runs those whose 
 
 test-slow: debug ## Run the client tests that take minutes; T=name as above
 	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test slow -- $(T)
+
+demo: debug ## Show a plan, a masked load and a fallback on throw-away databases
+	@scripts/sandbox $(DEBUG_LIBRARY) cargo run --locked --quiet -p dsgate-tests --example demo
+
+bench: ## Measure against peers; B=name picks workloads, SCALE=0.5 is TPC-H's factor, ROUNDS=3
+	@scripts/setup bench
+	@$(MAKE) --no-print-directory release
+	@SCALE="$(SCALE)" ROUNDS="$(ROUNDS)" scripts/sandbox $(RELEASE_LIBRARY) \
+		cargo bench --locked --quiet -p dsgate-tests --features bench --bench bench -- $(B)

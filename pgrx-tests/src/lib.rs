@@ -9,6 +9,7 @@
 mod cluster;
 mod daemon;
 mod database;
+pub mod demo;
 pub mod sandbox;
 mod session;
 mod wait;

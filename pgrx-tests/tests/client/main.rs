@@ -7,6 +7,7 @@ mod answer;
 mod conditions;
 mod connections;
 mod customers;
+mod demo;
 mod fallback;
 mod harness;
 mod registered_modules;

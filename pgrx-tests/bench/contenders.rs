@@ -1,0 +1,113 @@
+//! The ways of replacing a table on DEV with production's rows.
+
+use std::process::Stdio;
+
+use dsgate_tests::sandbox::{self, output_of, postgres_command};
+use dsgate_tests::{Database, HOST, SUPERUSER, Session, Transport, json};
+
+use crate::rig::{Rig, source_connection};
+
+pub struct Contender {
+    pub name: String,
+    pub is_peer: bool,
+    /// The qualified table that must equal production's after each load.
+    pub table: String,
+    /// Loads once. It is given a session on DEV.
+    pub load: Box<dyn Fn(&Session)>,
+}
+
+fn peer(name: &str, table: &str, load: impl Fn(&Session) + 'static) -> Contender {
+    Contender {
+        name: name.to_owned(),
+        is_peer: true,
+        table: format!("stage.{table}"),
+        load: Box::new(load),
+    }
+}
+
+/// `dsgate.run` with default options.
+pub fn dsgate(table: &str, transport: Transport) -> Contender {
+    let action = json!({
+        "moduleClass": "DsModRemote",
+        "onFallback": "error",
+        "sources": [{"connection": source_connection(transport), "name": table}],
+        "targets": [{"schema": "stage", "name": table}],
+    });
+    Contender {
+        name: format!("dsgate, `{}`", transport.name()),
+        is_peer: false,
+        table: format!("stage.{table}"),
+        load: Box::new(move |dev| assert_eq!(dev.run(&action)["transport"], transport.name())),
+    }
+}
+
+pub fn postgres_fdw(table: &str) -> Contender {
+    let sql =
+        format!("TRUNCATE stage.{table}; INSERT INTO stage.{table} SELECT * FROM remote.{table}");
+    peer("postgres_fdw, `fetch_size 10000`", table, move |dev| dev.execute(&sql))
+}
+
+/// One psql's `COPY TO` piped into another's `COPY FROM`.
+pub fn copy_pipe(rig: &Rig, table: &str) -> Contender {
+    let (production, dev) = (rig.production.conninfo(), rig.dev.conninfo());
+    let send = format!("COPY stage.{table} TO STDOUT (FORMAT binary)");
+    let truncate = format!("TRUNCATE stage.{table}");
+    let receive = format!("COPY stage.{table} FROM STDIN (FORMAT binary, FREEZE)");
+    peer("COPY pipe, binary, FREEZE", table, move |_| {
+        let psql = |conninfo: &str| {
+            let mut psql = postgres_command("psql");
+            psql.args([
+                "--no-psqlrc",
+                "--single-transaction",
+                "--set=ON_ERROR_STOP=1",
+                "-d",
+                conninfo,
+            ]);
+            psql
+        };
+        let mut sender =
+            psql(&production).args(["-c", &send]).stdout(Stdio::piped()).spawn().unwrap();
+        output_of(
+            psql(&dev).args(["-c", &truncate, "-c", &receive]).stdin(sender.stdout.take().unwrap()),
+        );
+        assert!(sender.wait().unwrap().success(), "COPY TO failed");
+    })
+}
+
+/// `contender`, and then the ANALYZE that dsgate's replacing load includes.
+pub fn with_analyze(contender: Contender) -> Contender {
+    let analyze = format!("ANALYZE {}", contender.table);
+    Contender {
+        name: format!("{}, then ANALYZE", contender.name),
+        load: Box::new(move |dev| {
+            (contender.load)(dev);
+            dev.execute(&analyze);
+        }),
+        ..contender
+    }
+}
+
+/// pgcopydb, in binary if its version can. `None` where it is not installed.
+pub fn pgcopydb(rig: &Rig, table: &str) -> Option<Contender> {
+    let ask = |arguments: &[&str]| {
+        let output = sandbox::command("pgcopydb").args(arguments).output().ok()?;
+        Some(String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned())
+    };
+    let version = ask(&["--version"])?.split_whitespace().nth(2)?.to_owned();
+    let binary = ask(&["clone", "--help"])?.contains("--use-copy-binary");
+    let (source, target) = (uri(&rig.production), uri(&rig.dev));
+    let filters = sandbox::new_directory("filters").join("filters.ini");
+    sandbox::write_file(&filters, format!("[include-only-table]\nstage.{table}\n"));
+
+    let name = format!("pgcopydb {version}, {}", if binary { "binary" } else { "text" });
+    Some(peer(&name, table, move |_| {
+        let mut command = sandbox::command("pgcopydb");
+        command.args(["copy", "table-data", "--source", &source, "--target", &target]);
+        command.args(binary.then_some("--use-copy-binary")).arg("--filters").arg(&filters);
+        output_of(command.arg("--dir").arg(sandbox::new_directory("pgcopydb").join("work")));
+    }))
+}
+
+fn uri(database: &Database) -> String {
+    format!("postgres://{SUPERUSER}@{HOST}:{}/{}", database.cluster.port(), database.name)
+}

@@ -1,0 +1,43 @@
+//! `make bench`: dsgate and its peers in one run, reported as Markdown on standard output.
+
+mod contenders;
+mod measure;
+mod processes;
+mod report;
+mod rig;
+mod tpch;
+mod workloads;
+
+use std::process::ExitCode;
+use std::str::FromStr;
+
+use rig::Rig;
+
+/// An empty variable counts as unset, which is how make passes one.
+fn option<T: FromStr>(variable: &str, default: T) -> T {
+    match std::env::var(variable).unwrap_or_default().as_str() {
+        "" => default,
+        text => text.parse().unwrap_or_else(|_| panic!("{variable}={text} is not valid")),
+    }
+}
+
+fn main() -> ExitCode {
+    let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
+    let names = workloads::ALL.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("There is no workload {unknown}. Choose from: {}", names.join(", "));
+        return ExitCode::FAILURE;
+    }
+    let rounds = option("ROUNDS", 3).max(1);
+    let rig = Rig::start(option("SCALE", 0.5));
+
+    report::print_conditions(&rig, rounds);
+    for (name, set_up) in workloads::ALL {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            eprintln!("{name}: setting up");
+            let workload = set_up(&rig);
+            report::print_workload(&workload, &measure::compete(&rig, &workload, rounds));
+        }
+    }
+    ExitCode::SUCCESS
+}

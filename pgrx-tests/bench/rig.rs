@@ -1,0 +1,96 @@
+//! The two clusters that every workload runs between.
+
+use dsgate_tests::{Cluster, Database, Session, Transport};
+
+use crate::processes::ProcessTree;
+
+/// Takes back the harness's shortcuts. Checkpoints and autovacuum stay out of the measurements.
+const SETTINGS: [(&str, &str); 7] = [
+    ("fsync", "on"),
+    ("jit", "on"),
+    ("max_worker_processes", "8"),
+    ("wal_level", "replica"),
+    ("shared_buffers", "2GB"),
+    ("max_wal_size", "16GB"),
+    ("checkpoint_timeout", "1h"),
+];
+
+/// Both databases have a schema `stage`. DEV has the postgres_fdw server `production`, and a
+/// source connection for each transport.
+pub struct Rig {
+    pub production: Database,
+    pub dev: Database,
+    pub production_processes: ProcessTree,
+    pub dev_processes: ProcessTree,
+    /// TPC-H's scale factor; other data should grow in step.
+    pub scale: f64,
+}
+
+impl Rig {
+    pub fn start(scale: f64) -> Self {
+        let (production, dev) = (start_database("production"), start_database("dev"));
+        for transport in Transport::ALL {
+            // To a reader outside dsgate_reader, production is stock PostgreSQL.
+            let reader = production.create_reader();
+            if transport == Transport::Native {
+                production.execute(&format!("GRANT dsgate_reader TO {reader}"));
+            }
+            let (name, source) = (transport.name(), source_connection(transport));
+            dev.create_server(&format!("production_{name}"), &production, &reader);
+            dev.execute(&format!(
+                "CREATE SERVER {source} FOREIGN DATA WRAPPER dsgate
+                 OPTIONS (driver 'dummy', stageFromDB 'production_{name}')"
+            ));
+        }
+        dev.execute(&format!(
+            "CREATE EXTENSION postgres_fdw;
+             CREATE SERVER production FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({}, fetch_size '10000');
+             CREATE USER MAPPING FOR CURRENT_USER SERVER production OPTIONS ({})",
+            production.server_options(),
+            production.create_reader().mapping_options(),
+        ));
+        for database in [&production, &dev] {
+            database.execute("CREATE SCHEMA stage");
+        }
+        Self {
+            production_processes: ProcessTree::at_rest(&production),
+            dev_processes: ProcessTree::at_rest(&dev),
+            production,
+            dev,
+            scale,
+        }
+    }
+
+    /// A session for one measurement.
+    pub fn connect_to_dev(&self) -> Session {
+        let session = self.dev.connect();
+        session.execute("SET statement_timeout = 0; SET client_min_messages = warning");
+        session
+    }
+
+    /// Creates `stage.<table>` on both sides, and `remote.<table>` on DEV for postgres_fdw.
+    pub fn create_table(&self, table: &str, columns: &str) {
+        let create = format!("CREATE TABLE stage.{table} ({columns})");
+        self.production.execute(&create);
+        self.dev.execute(&format!(
+            "{create};
+             CREATE SCHEMA IF NOT EXISTS remote;
+             IMPORT FOREIGN SCHEMA stage LIMIT TO ({table}) FROM SERVER production INTO remote"
+        ));
+    }
+}
+
+/// The connection on DEV whose imports are staged over `transport`.
+pub fn source_connection(transport: Transport) -> String {
+    format!("source_{}", transport.name())
+}
+
+fn start_database(name: &str) -> Database {
+    let builder = SETTINGS
+        .iter()
+        .fold(Cluster::builder(), |builder, (name, value)| builder.setting(name, value));
+    let database = builder.start().create_database(name);
+    database.execute("SET statement_timeout = 0");
+    database.install_dsgate();
+    database
+}

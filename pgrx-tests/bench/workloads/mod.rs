@@ -1,0 +1,36 @@
+//! A file for each workload, and a line for it in [`ALL`].
+
+mod lineitem;
+mod memory;
+mod small_table;
+
+use crate::contenders::Contender;
+use crate::measure::Cost;
+use crate::rig::Rig;
+
+/// Creates a workload's tables and describes it.
+type SetUp = fn(&Rig) -> Workload;
+
+/// The names are those that `B=` takes.
+pub const ALL: &[(&str, SetUp)] = &[
+    ("lineitem", lineitem::set_up),
+    ("small_table", small_table::set_up),
+    ("memory", memory::set_up),
+];
+
+/// Sentences for below the table, from the costs in the contenders' order.
+type Remarks = Box<dyn Fn(&[Cost]) -> Vec<String>>;
+
+pub struct Workload {
+    pub title: String,
+    pub contenders: Vec<Contender>,
+    /// Loads in each measurement, on one session. With several, an unmeasured one comes first.
+    pub repeats: u32,
+    pub remarks: Remarks,
+}
+
+impl Workload {
+    pub fn new(title: String, contenders: Vec<Contender>) -> Self {
+        Self { title, contenders, repeats: 1, remarks: Box::new(|_| Vec::new()) }
+    }
+}

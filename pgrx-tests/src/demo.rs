@@ -1,0 +1,43 @@
+//! Plays `demo/demo.sql` through psql, on clusters of its own.
+
+use std::process::Command;
+
+use crate::{Cluster, HOST, SUPERUSER, sandbox};
+
+/// The demo's clusters, which live as long as this value.
+pub struct Demo {
+    source: Cluster,
+    production: Cluster,
+    dev: Cluster,
+}
+
+impl Demo {
+    pub fn set_up() -> Self {
+        let start = |database: &str, script: &str| {
+            let cluster = Cluster::private();
+            cluster.connect("postgres").execute(&format!("CREATE DATABASE {database}"));
+            cluster.connect(database).execute(script);
+            cluster
+        };
+        Self {
+            source: start("crm", include_str!("../demo/source.sql")),
+            production: start("dwh", include_str!("../demo/production.sql")),
+            dev: start("dwh", include_str!("../demo/dev.sql")),
+        }
+    }
+
+    /// psql, ready to echo and run the script on DEV.
+    pub fn psql(&self) -> Command {
+        let directory = sandbox::new_directory("demo");
+        sandbox::write_file(&directory.join("demo.sql"), include_str!("../demo/demo.sql"));
+        let mut psql = sandbox::postgres_command("psql");
+        psql.current_dir(directory)
+            .args(["--no-psqlrc", "--quiet", "--echo-all", "--set=ON_ERROR_STOP=1"])
+            .args(["--pset=pager=off", "--pset=footer=off"])
+            .arg(format!("--set=source_port={}", self.source.port()))
+            .arg(format!("--set=production_port={}", self.production.port()))
+            .args(["-h", HOST, "-p", &self.dev.port().to_string(), "-U", SUPERUSER, "-d", "dwh"])
+            .arg("--file=demo.sql");
+        psql
+    }
+}
