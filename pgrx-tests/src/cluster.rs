@@ -188,9 +188,18 @@ impl Cluster {
         format!("host={HOST} port={} user={SUPERUSER} dbname={database}", self.port())
     }
 
-    /// A new superuser session.
+    /// A new superuser session. It waits out a recovery, so that one crashed backend does not fail
+    /// all the tests that follow.
     pub fn connect(&self, database: &str) -> Session {
-        Session::connect(self.port(), database, SUPERUSER, None)
+        let mut session = None;
+        wait_until("the server has recovered", || {
+            match Session::try_connect(self.port(), database, SUPERUSER, None) {
+                Ok(connected) => session = Some(connected),
+                Err(error) => _ = error.assert_sqlstate("57P03"),
+            }
+            session.is_some()
+        });
+        session.unwrap()
     }
 
     /// A new empty database, named `prefix` and a number.

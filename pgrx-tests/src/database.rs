@@ -108,6 +108,15 @@ impl Database {
         });
         ours.collect()
     }
+
+    fn print_log_for_a_failed_test(&self) {
+        let (own_log, cluster_log) = (self.log(), self.cluster.log());
+        let own: Vec<&str> = own_log.lines().collect();
+        let crashes = cluster_log.lines().filter(|line| line.contains("terminated by signal"));
+        for line in own[own.len().saturating_sub(8)..].iter().copied().chain(crashes) {
+            eprintln!("server log: {line}");
+        }
+    }
 }
 
 impl Deref for Database {
@@ -121,12 +130,7 @@ impl Deref for Database {
 impl Drop for Database {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let log = self.log();
-            let lines: Vec<&str> = log.lines().collect();
-            let tail = &lines[lines.len().saturating_sub(20)..];
-            if !tail.is_empty() {
-                eprintln!("--- server log of {}\n{}", self.name, tail.join("\n"));
-            }
+            self.print_log_for_a_failed_test();
         }
         // This only frees disk space, so the test neither waits for it nor minds a failure.
         // The handle keeps the port from passing to another cluster meanwhile.

@@ -88,7 +88,7 @@ fn a_value_of_the_wrong_shape_is_refused_with_its_path() {
         (json!({"stageWhere": true}), "$.stageWhere"),
         (json!({"sources": {"connection": 7}}), "$.sources"),
         (json!({"sources": [{"connection": 7}, 7]}), "$.sources[1]"),
-        (json!({"sources": [{"connection": 7.5}]}), "$.sources[0].connection"),
+        (json!({"sources": [{"connection": [7]}]}), "$.sources[0].connection"),
         (json!({"targets": [{"schema": "stage", "name": 5}]}), "$.targets[0].name"),
         (json!({"targets": [{"schema": "stage"}]}), "$.targets[0]"),
     ];

@@ -20,7 +20,6 @@ fn plan_changes_nothing_and_works_in_a_read_only_transaction() {
 
         assert_staged(&plan);
         assert_eq!(plan["transport"], transport.name());
-        assert_eq!(plan["on_fallback"], "run");
         assert_eq!(plan["anonymized_columns"], json!([]));
         assert_eq!(loaded(warehouse), FORMER_ROWS);
     });

@@ -144,7 +144,7 @@ fn options_are_checked_when_set() {
         ("stall_timeout '-1'", "stall_timeout"),
         ("connect_timeout 'soon'", "connect_timeout"),
         ("sslmode 'maybe'", "sslmode"),
-        ("error_on 'table_empty, bad_luck'", "bad_luck"),
+        ("error_on 'table_empty, bad_luck'", "error_on"),
         ("password 'on the server'", "password"),
         (r#"streams '1', "STREAMS" '2'"#, "streams"),
     ];

@@ -101,6 +101,7 @@ pub fn assert_imports_from_source(warehouse: &Warehouse, reason: &str) -> Value 
     assert_original(&warehouse.dev.plan(&import()), reason);
     let answer = warehouse.dev.run(&import());
     assert_original(&answer, reason);
+    assert_eq!(answer["on_fallback"], "run");
     assert_eq!(answer["rows_processed"], SOURCE_ROWS.len());
     assert_eq!(
         warehouse.dev.rows("SELECT id, name, email FROM stage.customer ORDER BY id"),

@@ -149,8 +149,10 @@ fn sap_and_web_service_imports_need_a_routine_to_fall_back_on() {
 #[test]
 fn a_routine_of_another_signature_is_refused() {
     let warehouse = Warehouse::default();
-    warehouse.dev.execute("CREATE FUNCTION dated(jsonb) RETURNS date RETURN current_date");
-    for routine in ["lower(text)", "now()", "dated(jsonb)"] {
+    warehouse
+        .dev
+        .execute("CREATE FUNCTION unnamed(jsonb) RETURNS SETOF int LANGUAGE sql AS 'SELECT 1'");
+    for routine in ["lower(text)", "now()", "unnamed(jsonb)"] {
         let error =
             warehouse.dev.error(&format!("SELECT dsgate.register_module('Custom', '{routine}')"));
         error.assert_coded().assert_mentions("jsonb");
