@@ -24,6 +24,7 @@ impl SqlState {
     pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
+    pub const ACTIVE_TRANSACTION: Self = Self(*b"25001");
     pub const PASSWORD_REQUIRED: Self = Self(*b"2F003");
     pub const INVALID_SCHEMA_NAME: Self = Self(*b"3F000");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
@@ -41,6 +42,7 @@ impl SqlState {
     pub const LIMIT_EXCEEDED: Self = Self(*b"54000");
     pub const NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
+    pub const QUERY_CANCELED: Self = Self(*b"57014");
     pub const SYSTEM_ERROR: Self = Self(*b"58000");
     pub const CONFIG_FILE_ERROR: Self = Self(*b"F0000");
     pub const INVALID_OPTION_NAME: Self = Self(*b"HV00D");
@@ -178,6 +180,11 @@ impl Error {
 
     pub fn is_remote(&self) -> bool {
         self.origin == Origin::Remote
+    }
+
+    /// Whether the caller has cancelled, or run into its statement_timeout.
+    pub fn is_cancel(&self) -> bool {
+        !self.is_remote() && self.state == SqlState::QUERY_CANCELED
     }
 
     /// Whether a second attempt may well succeed: a lost connection or a recovery conflict.

@@ -9,6 +9,8 @@ mod dialect;
 mod error;
 mod gate;
 mod import;
+#[allow(dead_code)]
+mod jobs;
 mod load;
 mod modules;
 mod pg;

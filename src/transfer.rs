@@ -76,14 +76,13 @@ pub struct Transfer {
 impl Transfer {
     pub fn prepare(session: &mut dyn Database, order: &Order<'_>) -> Result<Self, Stop> {
         let name = &order.table.name;
-        let source =
-            session.open_table(name, order.table.has_children).map_err(|error| {
-                match error.state {
-                    // A materialised view that was never refreshed.
-                    SqlState::NOT_IN_PREREQUISITE_STATE => Stop::sorting(error, Reason::TableEmpty),
-                    _ => error.into(),
-                }
-            })?;
+        let source = session.open_table(name, order.table.has_children).map_err(|error| {
+            match error.state {
+                // A materialised view that was never refreshed.
+                SqlState::NOT_IN_PREREQUISITE_STATE => Stop::sorting(error, Reason::TableEmpty),
+                _ => error.into(),
+            }
+        })?;
         let source = source.ok_or_else(|| {
             Refusal::new(Reason::TableMissing, format!("{name} does not exist there"))
         })?;

@@ -7,9 +7,11 @@ CREATE TABLE dsgate.runs (
     route text,
     reason text,
     status text NOT NULL CHECK (status IN ('ok', 'failed')),
+    sqlstate text,
     rows_processed bigint,
     anonymized_columns text[] NOT NULL DEFAULT '{}',
-    message text NOT NULL
+    message text NOT NULL,
+    refresh_id bigint
 );
-COMMENT ON TABLE dsgate.runs IS 'A row for each run.';
+COMMENT ON TABLE dsgate.runs IS 'A row for each run. A failed run stays, although its transaction rolled back.';
 GRANT SELECT ON dsgate.runs TO dsgate_auditor, dsgate_operator;

@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use crate::action::{self, Action};
+use crate::catalog::runs::{self, Run};
 use crate::dialect::TableRef;
 use crate::error::Result;
 use crate::gate::Route;
@@ -26,7 +27,9 @@ fn plan(call: &Call) -> Result<Jsonb<Answer>> {
 }
 
 fn run(call: &Call) -> Result<Jsonb<Answer>> {
-    import::run(&action_argument(call, 0)?).map(Jsonb)
+    let action =
+        action_argument(call, 0).map_err(|error| runs::log_failure(Run::of(None), error))?;
+    import::run(&action).map(Jsonb)
 }
 
 fn try_stage(call: &Call) -> Result<bool> {

@@ -17,7 +17,7 @@ use crate::catalog::tables::Table;
 use crate::connection::{Connection, Driver};
 use crate::dialect::Fragment;
 use crate::error::{Error, Result, SqlState};
-use crate::gate::{self, LocalFacts, Stop};
+use crate::gate::{self, LocalFacts, Reason, Stop};
 use crate::modules::Module;
 use crate::pg::{parser, session};
 use crate::pipeline::Masks;
@@ -30,33 +30,34 @@ enum Intent {
 }
 
 pub fn plan(action: &Action) -> Result<Answer> {
-    session::with_own_memory(|| Import::resolve(action, Intent::Plan)?.decide())
+    session::with_own_memory(|| Import::resolve(action, Intent::Plan)?.decide(&mut drop))
 }
 
 pub fn run(action: &Action) -> Result<Answer> {
     let started = Instant::now();
-    let loads = action.command == Command::Run;
-    if loads {
-        session::require_read_write(c"dsgate.run");
-    }
-    session::with_own_memory(|| {
+    let named = action.table_targets().next().and_then(|target| target.required_table().ok());
+    let mut run = Run::of(named.map(ToString::to_string));
+    let act = |run: &mut Run| {
         let import = Import::resolve(action, Intent::Run)?;
-        let mut answer = import.decide()?;
-        let facts = answer.run.get_or_insert_default();
-        facts.duration_ms = started.elapsed().as_millis() as u64;
-        if loads {
-            facts.run_id = Some(runs::record(&Run {
-                duration: started.elapsed(),
-                target: import.targets.first().map(|(table, _)| table.name.to_string()),
-                route: answer.route,
-                reason: answer.reason,
-                rows_processed: facts.rows_processed,
-                anonymized_columns: &answer.anonymized_columns,
-                message: &answer.message,
-            })?);
+        if let Some((table, _)) = import.targets.first() {
+            run.target = Some(table.name.to_string());
         }
+        let answer = import.decide(&mut |reason| run.decided(reason))?;
+        run.decided(answer.reason);
+        run.rows_processed = answer.run.as_ref().and_then(|facts| facts.rows_processed);
+        run.anonymized_columns.clone_from(&answer.anonymized_columns);
+        run.message.clone_from(&answer.message);
         Ok(answer)
-    })
+    };
+    let (mut answer, run_id) = if action.command == Command::Run {
+        session::require_read_write(c"dsgate.run");
+        runs::logged(run, act).map(|(answer, run_id)| (answer, Some(run_id)))?
+    } else {
+        (session::with_own_memory(|| act(&mut run))?, None)
+    };
+    let facts = answer.run.get_or_insert_default();
+    (facts.duration_ms, facts.run_id) = (started.elapsed().as_millis() as u64, run_id);
+    Ok(answer)
 }
 
 /// An action whose names have all been found in this database.
@@ -127,15 +128,21 @@ impl<'a> Import<'a> {
         }
     }
 
-    fn decide(&self) -> Result<Answer> {
-        match gate::activate(self.action, &self.facts()) {
-            Err(refusal) => self.original(refusal, None),
-            Ok(production) => match self.stage(&production) {
-                Ok(answer) => Ok(answer),
-                Err(Stop::Refused(refusal)) => self.original(refusal, Some(&production)),
-                Err(Stop::Failed(error)) => Err(error),
-            },
-        }
+    /// Tells `taking` of each route before it is tried, so that a failure can be logged with it.
+    fn decide(&self, taking: &mut dyn FnMut(Reason)) -> Result<Answer> {
+        let (refusal, production) = match gate::activate(self.action, &self.facts()) {
+            Err(refusal) => (refusal, None),
+            Ok(production) => {
+                taking(Reason::StageFromDb);
+                match self.stage(&production) {
+                    Ok(answer) => return Ok(answer),
+                    Err(Stop::Refused(refusal)) => (refusal, Some(production)),
+                    Err(Stop::Failed(error)) => return Err(error),
+                }
+            }
+        };
+        taking(refusal.reason);
+        self.original(refusal, production.as_ref())
     }
 }
 

@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use pgrx::pg_sys::{self, shm_mq_result};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use super::process;
 use super::session::in_memory;
@@ -28,17 +30,46 @@ const SLOT_PATIENCE: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub struct Closed;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    /// It has no database, and leaves when it finds the caller gone.
+    Network,
+    /// It may connect, and is terminated when the caller drops its end without parking it.
+    Job,
+    /// It may connect, and gets its message even if the caller has gone. It must `take_over`.
+    Errand,
+}
+
 /// One end. It outlives transactions.
 pub struct Channel {
     segment: *mut pg_sys::dsm_segment,
     memory: pg_sys::MemoryContext,
     outgoing: *mut pg_sys::shm_mq_handle,
     incoming: *mut pg_sys::shm_mq_handle,
+    /// Null at the worker's own end.
+    worker: *mut pg_sys::BackgroundWorkerHandle,
 }
 
 impl Channel {
     /// Starts the `worker_function!` named `symbol`, waiting a while for a free slot.
     pub fn start(symbol: &CStr, title: &str) -> Result<Self> {
+        Self::start_for(Duty::Network, symbol, title, SLOT_PATIENCE)
+    }
+
+    /// `patience` is how long to wait for a free slot.
+    pub fn start_for(duty: Duty, symbol: &CStr, title: &str, patience: Duration) -> Result<Self> {
+        unsafe extern "C-unwind" fn end_job(
+            segment: *mut pg_sys::dsm_segment,
+            worker: pg_sys::Datum,
+        ) {
+            // SAFETY: the segment is still mapped, and the handle is freed only after it.
+            unsafe {
+                let state = AtomicU32::from_ptr(pg_sys::dsm_segment_address(segment).cast());
+                if state.load(Ordering::SeqCst) == IN_USE {
+                    pg_sys::TerminateBackgroundWorker(worker.cast_mut_ptr());
+                }
+            }
+        }
         // SAFETY: a new segment, with both queues laid out within it.
         let mut channel = unsafe {
             let channel = Self::over(pg_sys::dsm_create(SEGMENT_BYTES, 0));
@@ -47,8 +78,18 @@ impl Channel {
             pg_sys::shm_mq_create(channel.at(REPLIES_AT).cast(), SEGMENT_BYTES - REPLIES_AT);
             channel
         };
-        let worker = channel.register(symbol, title)?;
-        channel.join(REQUESTS_AT, REPLIES_AT, worker);
+        channel.worker = channel.register(duty, symbol, title, patience)?;
+        channel.join(REQUESTS_AT, REPLIES_AT, channel.worker);
+        // SAFETY: the segment is attached. A callback also runs on FATAL, which skips `drop`.
+        unsafe {
+            match duty {
+                Duty::Network => {}
+                Duty::Job => {
+                    pg_sys::on_dsm_detach(channel.segment, Some(end_job), channel.worker.into())
+                }
+                Duty::Errand => pg_sys::dsm_pin_segment(channel.segment),
+            }
+        }
         Ok(channel)
     }
 
@@ -74,7 +115,7 @@ impl Channel {
                 1 << 10,
                 8 << 10,
             );
-            Self { segment, memory, outgoing: null_mut(), incoming: null_mut() }
+            Self { segment, memory, outgoing: null_mut(), incoming: null_mut(), worker: null_mut() }
         }
     }
 
@@ -88,7 +129,13 @@ impl Channel {
         unsafe { AtomicU32::from_ptr(self.at(0).cast()) }
     }
 
-    fn register(&self, symbol: &CStr, title: &str) -> Result<*mut pg_sys::BackgroundWorkerHandle> {
+    fn register(
+        &self,
+        duty: Duty,
+        symbol: &CStr,
+        title: &str,
+        patience: Duration,
+    ) -> Result<*mut pg_sys::BackgroundWorkerHandle> {
         fn fill(field: &mut [c_char], text: &[u8]) {
             let room = field.len() - 1;
             field
@@ -97,8 +144,10 @@ impl Channel {
                 .take(room)
                 .for_each(|(place, byte)| *place = *byte as c_char);
         }
+        let database =
+            if duty == Duty::Network { 0 } else { pg_sys::BGWORKER_BACKEND_DATABASE_CONNECTION };
         let mut worker = pg_sys::BackgroundWorker {
-            bgw_flags: pg_sys::BGWORKER_SHMEM_ACCESS as i32,
+            bgw_flags: (pg_sys::BGWORKER_SHMEM_ACCESS | database) as i32,
             bgw_start_time: pg_sys::BgWorkerStartTime::BgWorkerStart_ConsistentState,
             bgw_restart_time: pg_sys::BGW_NEVER_RESTART,
             // SAFETY: the segment is attached.
@@ -116,12 +165,12 @@ impl Channel {
         while !in_memory(self.memory, || unsafe {
             pg_sys::RegisterDynamicBackgroundWorker(&mut worker, &mut handle)
         }) {
-            if started.elapsed() > SLOT_PATIENCE {
+            if started.elapsed() >= patience {
                 return Err(Error::new(
                     SqlState::NO_FREE_WORKER,
                     "no background worker slot is free",
                 )
-                .with_detail(format!("dsgate waited {} seconds for one.", SLOT_PATIENCE.as_secs()))
+                .with_detail(format!("dsgate waited {} seconds for one.", patience.as_secs()))
                 .with_hint("Raise max_worker_processes, or run fewer loads at once."));
             }
             process::sleep(Duration::from_millis(20));
@@ -178,6 +227,31 @@ impl Channel {
                 None => return Ok(None),
             }
         }
+    }
+
+    /// Sends `message` as JSON.
+    pub fn tell(&mut self, message: &impl Serialize) -> Result<(), Closed> {
+        self.send(&serde_json::to_vec(message).map_err(|_| Closed)?)
+    }
+
+    /// Receives what the other side told.
+    pub fn hear<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<Option<T>, Closed> {
+        self.receive(patience)?.map(serde_json::from_slice).transpose().map_err(|_| Closed)
+    }
+
+    /// The caller ends the worker, as pg_terminate_backend would.
+    pub fn terminate(&self) {
+        if !self.worker.is_null() {
+            // SAFETY: the handle lives as long as `self`.
+            unsafe { pg_sys::TerminateBackgroundWorker(self.worker) }
+        }
+    }
+
+    /// An errand's worker has its message, so the segment may go with its last user.
+    pub fn take_over(&self) {
+        // The caller pins the segment before it sends, and only `take_over` unpins it.
+        // SAFETY: the segment is attached.
+        unsafe { pg_sys::dsm_unpin_segment(pg_sys::dsm_segment_handle(self.segment)) }
     }
 
     /// The caller says that it has no use for the worker just now.

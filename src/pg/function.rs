@@ -115,6 +115,17 @@ impl Call {
         Ok(Raw(None))
     }
 
+    /// Whether this is the CALL of a procedure, outside any transaction block or function.
+    pub(super) fn may_commit(&self) -> bool {
+        // SAFETY: the node's tag is checked before the cast.
+        unsafe {
+            let context = (*self.0).context;
+            context.as_ref().is_some_and(|node| node.type_ == pg_sys::NodeTag::T_CallContext)
+                && !(*context.cast::<pg_sys::CallContext>()).atomic
+                && !pg_sys::IsSubTransaction()
+        }
+    }
+
     /// Tells one call in a statement from another.
     pub(super) fn site(&self) -> usize {
         // SAFETY: reads a field of a valid call.

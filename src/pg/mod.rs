@@ -26,6 +26,8 @@ pub mod session;
 pub mod spi;
 pub mod storage;
 mod text;
+#[allow(dead_code)]
+pub mod transactions;
 pub mod tuples;
 mod value;
 

@@ -1,6 +1,6 @@
 //! A backend's hold on a worker. Between calls the worker is parked with its connections open.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
@@ -8,11 +8,30 @@ use serde::de::DeserializeOwned;
 
 use super::protocol::{Reply, Request};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::channel::{Channel, Closed};
+use crate::pg::channel::{Channel, Closed, Duty};
 
 thread_local! {
     // Never dropped: by the time of exit handlers, PostgreSQL has detached the channel itself.
     static PARKED: ManuallyDrop<RefCell<Option<Channel>>> = const { ManuallyDrop::new(RefCell::new(None)) };
+    /// Whether an idle worker stays, so that nobody else takes its slot.
+    static RESERVED: Cell<bool> = const { Cell::new(false) };
+}
+
+const WORKER: &std::ffi::CStr = c"dsgate_remote_worker";
+const TITLE: &str = "dsgate remote worker";
+
+/// Starts this process's worker if a slot is free just now, and keeps it until it is dismissed.
+pub fn reserve_worker() -> Result<()> {
+    let channel = Channel::start_for(Duty::Network, WORKER, TITLE, Duration::ZERO)?;
+    PARKED.with(|parked| parked.replace(Some(channel)));
+    RESERVED.set(true);
+    Ok(())
+}
+
+/// Frees the slot of an idle worker.
+pub fn dismiss_worker() {
+    RESERVED.set(false);
+    PARKED.with(|parked| parked.take());
 }
 
 pub struct Link {
@@ -33,12 +52,13 @@ impl From<Closed> for Error {
 
 impl Link {
     pub fn take() -> Result<Self> {
-        let parked = PARKED.with(|parked| parked.take()).filter(Channel::resume);
+        let parked = PARKED
+            .with(|parked| parked.take())
+            .filter(|channel| RESERVED.get() || channel.resume());
         // A parked worker may have been ended from outside.
         let alive = parked
             .and_then(|mut channel| channel.receive(Duration::ZERO).is_ok().then_some(channel));
-        let channel = alive
-            .map_or_else(|| Channel::start(c"dsgate_remote_worker", "dsgate remote worker"), Ok)?;
+        let channel = alive.map_or_else(|| Channel::start(WORKER, TITLE), Ok)?;
         Ok(Self { channel: Some(channel), busy: false })
     }
 
@@ -107,7 +127,9 @@ impl Drop for Link {
         if let Some(channel) =
             self.channel.take().filter(|_| !self.busy && !std::thread::panicking())
         {
-            channel.park();
+            if !RESERVED.get() {
+                channel.park();
+            }
             PARKED.with(|parked| parked.replace(Some(channel)));
         }
     }

@@ -1,11 +1,11 @@
 //! Other servers. A background worker does all network work, so that a cancel never waits for it.
 
-mod database;
 #[allow(dead_code)]
 mod chunks;
+mod database;
 #[allow(dead_code)]
 mod http;
-mod link;
+pub mod link;
 pub mod postgres;
 mod protocol;
 #[allow(dead_code)]

@@ -12,6 +12,7 @@ mod fallback;
 mod harness;
 mod registered_modules;
 mod remote_module;
+mod run_log;
 mod settings;
 mod staging;
 mod structure;

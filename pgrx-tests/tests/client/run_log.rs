@@ -1,0 +1,63 @@
+//! `dsgate.runs` keeps failed runs, whatever the caller's transaction holds.
+
+use dsgate_tests::{Cluster, Warehouse};
+
+const FAILURES: &str = "SELECT target, route, sqlstate FROM dsgate.runs WHERE status = 'failed'";
+
+/// Production's row breaks a constraint of DEV.
+fn failing(warehouse: Warehouse) -> Warehouse {
+    warehouse.create_table("t", "id int, secret text");
+    warehouse.production.execute("INSERT INTO stage.t VALUES (-1, 'hush')");
+    warehouse.dev.execute("ALTER TABLE stage.t ADD CHECK (id > 0)");
+    warehouse
+}
+
+#[test]
+fn a_failed_run_survives_the_rollback_under_the_callers_name() {
+    let warehouse = failing(Warehouse::default());
+    let (dev, operator) = (&warehouse.dev, warehouse.create_operator());
+    dev.execute(&format!("GRANT ALL ON stage.t TO {operator}"));
+    let session = dev.connect_as(&operator);
+    session.execute("BEGIN");
+    session.run_error(&Warehouse::import("t")).assert_sqlstate("23514");
+    session.execute("ROLLBACK");
+    assert_eq!(dev.rows(FAILURES), ["stage.t|stage|23514"]);
+    assert_eq!(dev.value("SELECT run_by FROM dsgate.runs"), operator.name);
+    assert_eq!(dev.count("dsgate.runs r WHERE r::text LIKE '%hush%'"), 0);
+}
+
+#[test]
+fn the_log_waits_for_the_callers_lock_instead_of_the_caller_for_the_log() {
+    let warehouse = failing(Warehouse::default());
+    let dev = &warehouse.dev;
+    dev.execute("BEGIN; LOCK dsgate.runs");
+    dev.run_error(&Warehouse::import("t")).assert_sqlstate("23514");
+    dev.execute("ROLLBACK");
+    dev.wait_for(&format!("SELECT EXISTS ({FAILURES})"));
+}
+
+#[test]
+fn a_timeout_is_logged() {
+    let warehouse = failing(Warehouse::default());
+    let (dev, blocker) = (&warehouse.dev, warehouse.dev.connect());
+    blocker.execute("BEGIN; LOCK stage.t");
+    dev.execute("SET statement_timeout = '500ms'");
+    dev.run_error(&Warehouse::import("t")).assert_sqlstate("57014");
+    dev.execute("RESET statement_timeout");
+    dev.wait_for("SELECT EXISTS (SELECT FROM dsgate.runs WHERE sqlstate = '57014')");
+}
+
+#[test]
+fn with_one_worker_slot_and_with_an_uncommitted_extension_the_error_is_the_runs_own() {
+    let cluster = Cluster::builder()
+        .setting("max_worker_processes", "1")
+        .setting("max_logical_replication_workers", "0")
+        .start();
+    let warehouse = failing(Warehouse::builder().dev_on(&cluster).build());
+    warehouse.dev.run_error(&Warehouse::import("t")).assert_sqlstate("23514");
+    assert_eq!(warehouse.dev.rows(FAILURES), ["stage.t|stage|23514"]);
+
+    let fresh = cluster.create_database("fresh");
+    fresh.execute("BEGIN; CREATE EXTENSION dsgate");
+    fresh.run_error(&Warehouse::import("t")).assert_sqlstate("42704");
+}
