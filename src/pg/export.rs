@@ -92,7 +92,14 @@ unsafe fn stored_tuple<'a>(slot: *mut TupleTableSlot) -> Option<&'a [u8]> {
     unsafe {
         let on_page = (*slot).tts_ops == &raw const pg_sys::TTSOpsBufferHeapTuple;
         let tuple = on_page.then(|| (*slot.cast::<pg_sys::HeapTupleTableSlot>()).tuple)?;
-        (!tuple.is_null()).then(|| tuple_bytes(tuple))
+        let bytes = (!tuple.is_null()).then(|| tuple_bytes(tuple))?;
+        // A page's later tuples lie at lower addresses, and the processor does not foresee that.
+        #[cfg(target_arch = "x86_64")]
+        for line in 8..11 {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_sub(line * 64).cast());
+        }
+        Some(bytes)
     }
 }
 

@@ -14,6 +14,8 @@ use super::session::{check_for_interrupts, in_memory, new_memory};
 use super::tuples::heap_tuple;
 use crate::wire::Batch;
 
+/// A quarter of the default `wal_buffers`.
+const WAL_STEP: u64 = 4 << 20;
 const SHOULD_FREE: u16 = pg_sys::TTS_FLAG_SHOULDFREE as u16;
 const EMPTY: u16 = pg_sys::TTS_FLAG_EMPTY as u16;
 
@@ -43,6 +45,7 @@ pub struct HeapLoader {
     bulk: pg_sys::BulkInsertState,
     batch_memory: pg_sys::MemoryContext,
     may_freeze: bool,
+    wal_announced: pg_sys::XLogRecPtr,
 }
 
 impl HeapLoader {
@@ -77,6 +80,7 @@ impl HeapLoader {
                 ),
                 bulk: pg_sys::GetBulkInsertState(),
                 batch_memory: new_memory(),
+                wal_announced: pg_sys::GetXLogInsertRecPtr(),
                 leaves: Vec::new(),
                 leaf_of: HashMap::new(),
                 carriers: Vec::new(),
@@ -109,6 +113,19 @@ impl HeapLoader {
                 self.flush(leaf, index);
             }
             pg_sys::MemoryContextReset(self.batch_memory);
+        }
+        self.wake_wal_writer();
+    }
+
+    /// Has the WAL written on another core, as after an asynchronous commit. Otherwise this backend
+    /// would stop to write and flush it whenever it reuses a buffer.
+    fn wake_wal_writer(&mut self) {
+        // SAFETY: the position is the end of a record that this backend has inserted.
+        unsafe {
+            if pg_sys::XactLastRecEnd >= self.wal_announced + WAL_STEP {
+                self.wal_announced = pg_sys::XactLastRecEnd;
+                pg_sys::XLogSetAsyncXactLSN(self.wal_announced);
+            }
         }
     }
 

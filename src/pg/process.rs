@@ -72,6 +72,7 @@ pub unsafe fn enter_worker(argument: Datum, body: fn(Channel) -> Result<()>) {
             pg_sys::pqsignal(libc::SIGTERM, Some(die));
             pg_sys::BackgroundWorkerUnblockSignals();
         }
+        keep_freed_memory();
         // No channel means that the caller has gone already.
         Channel::attach(argument.value() as u32).map_or(Ok(()), body)
     });
@@ -98,5 +99,15 @@ pub fn spawn_thread(work: impl FnOnce() + Send + 'static) -> std::io::Result<()>
         let spawned = std::thread::Builder::new().spawn(work);
         libc::pthread_sigmask(libc::SIG_SETMASK, &outer, std::ptr::null_mut());
         spawned.map(drop)
+    }
+}
+
+/// glibc would give each freed chunk of rows back to the kernel, and fault the next one in again.
+fn keep_freed_memory() {
+    // SAFETY: only sets two thresholds.
+    #[cfg(target_env = "gnu")]
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 2 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
     }
 }

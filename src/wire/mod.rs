@@ -4,6 +4,7 @@ mod batch;
 pub mod copy;
 #[allow(dead_code)]
 pub mod encode;
+pub mod merge;
 pub mod native;
 mod numeric;
 #[cfg(test)]

@@ -5,12 +5,15 @@ use std::io::BufRead;
 use std::sync::Arc;
 use std::time::Duration;
 
-use postgres::config::{ChannelBinding, LoadBalanceHosts, SslMode, TargetSessionAttrs};
+use postgres::config::{
+    ChannelBinding, LoadBalanceHosts, SslMode, SslNegotiation, TargetSessionAttrs,
+};
 use postgres::error::ErrorPosition;
 use postgres::types::{ToSql, Type};
 use postgres::{Config, SimpleQueryMessage};
 
 use super::passfile;
+use super::socket::{Connector, Encryption};
 use super::tls::Tls;
 use crate::connection::{Login, Options};
 use crate::dialect::{DataType, Field};
@@ -30,30 +33,26 @@ pub struct Client {
 impl Client {
     pub fn connect(login: &Login, running: Running) -> Result<Self> {
         let tls = Tls::new(&login.options);
-        let attempts: &[SslMode] = match login.options.get("sslmode").unwrap_or("prefer") {
-            _ if login.options.items("host").any(|host| host.starts_with('/'))
-                && !tls.is_required() =>
-            {
-                &[SslMode::Disable]
-            }
-            "disable" => &[SslMode::Disable],
-            "allow" => &[SslMode::Disable, SslMode::Require],
-            "prefer" if !tls.is_required() => &[SslMode::Prefer, SslMode::Disable],
-            _ => &[SslMode::Require],
+        let attempts: &[Encryption] = match login.options.get("sslmode").unwrap_or("prefer") {
+            _ if tls.is_required() => &[Encryption::Always],
+            "disable" => &[Encryption::Never],
+            "allow" => &[Encryption::Never, Encryption::Always],
+            _ => &[Encryption::IfOffered, Encryption::Never],
         };
         let mut failure = None;
-        for mode in attempts {
-            match sign_in(login, *mode, &tls) {
+        for encryption in attempts {
+            let connector = Connector::new(&tls, *encryption);
+            match sign_in(login, &connector, tls.is_required()) {
                 Ok(inner) => {
                     let token = inner.cancel_token();
-                    let cancel = Arc::new(move || drop(token.cancel_query(tls.clone())));
+                    let cancel = Arc::new(move || drop(token.cancel_query(connector.clone())));
                     return Ok(Self { inner, cancel, running, has_type_statements: false });
                 }
                 Err(error) if !error.is_remote() => return Err(error),
                 Err(error) => failure = failure.or(Some(error)),
             }
-            // If the server never offered TLS, the second attempt would be the first again.
-            if *mode == SslMode::Prefer && !tls.was_offered() {
+            // Then the second attempt would be the first again.
+            if *encryption == Encryption::IfOffered && !connector.tls_was_offered() {
                 break;
             }
         }
@@ -126,7 +125,7 @@ impl Client {
         Ok(fields)
     }
 
-    /// Passes each row of a binary COPY to `take`. It succeeds only if the stream's trailer came.
+    /// Passes the rows of a binary COPY to `take`, one or more at a time. It succeeds only if the stream's trailer came.
     pub fn copy(&mut self, statement: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
         let malformed = || {
             Error::remote(
@@ -143,7 +142,7 @@ impl Client {
             let mut reader = self.inner.copy_out(statement).map_err(|error| remote(&error))?;
             let (mut header, mut ended) = (HEADER, false);
             loop {
-                // The server sends one message for each row, the first behind the header.
+                // A message holds whole rows, the first behind the header.
                 let message = reader.fill_buf().map_err(broken)?;
                 if message.is_empty() {
                     return if ended { Ok(()) } else { Err(malformed()) };
@@ -170,17 +169,24 @@ impl Client {
     }
 }
 
-fn sign_in(login: &Login, mode: SslMode, tls: &Tls) -> Result<postgres::Client> {
+fn sign_in(login: &Login, connector: &Connector, needs_tls: bool) -> Result<postgres::Client> {
     let failed = |error: postgres::Error| {
         let mut error = remote(&error);
         error.state = SqlState::UNABLE_TO_CONNECT;
         error.about("cannot connect")
     };
     let mut config = configuration(&login.options);
-    config.ssl_mode(mode);
+    let has_unix_socket = login.options.items("host").any(|host| host.starts_with('/'));
+    // Direct TLS hands the socket to `connector`, which decides by itself. The client does not allow
+    // it for a Unix socket, on which libpq never uses TLS either.
+    if has_unix_socket && !needs_tls {
+        config.ssl_mode(SslMode::Disable);
+    } else {
+        config.ssl_mode(SslMode::Require).ssl_negotiation(SslNegotiation::Direct);
+    }
     if login.must_use_password {
         // The crate does not tell whether the server asked for the password, so first offer none.
-        match config.connect(tls.clone()) {
+        match config.connect(connector.clone()) {
             Ok(_) => {
                 return Err(Login::password_required(
                     &login.server,
@@ -196,7 +202,7 @@ fn sign_in(login: &Login, mode: SslMode, tls: &Tls) -> Result<postgres::Client> 
         Some(password) => drop(config.password(password)),
         None => drop(passfile::password(&login.options)?.map(|password| config.password(password))),
     }
-    config.connect(tls.clone()).map_err(failed)
+    config.connect(connector.clone()).map_err(failed)
 }
 
 fn configuration(options: &Options) -> Config {

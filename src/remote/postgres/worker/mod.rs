@@ -2,6 +2,7 @@
 
 mod client;
 mod passfile;
+mod socket;
 mod streams;
 mod tls;
 

@@ -1,9 +1,7 @@
 //! TLS with libpq's modes and options, on the OpenSSL that the server itself uses.
 
 use std::error::Error;
-use std::future::Future;
 use std::path::PathBuf;
-use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
 
 use openssl::pkey::PKey;
@@ -12,29 +10,22 @@ use openssl::ssl::{
 };
 use openssl::x509::store::{X509Lookup, X509StoreBuilder};
 use openssl::x509::verify::X509VerifyFlags;
-use postgres::Socket;
-use postgres::tls::{MakeTlsConnect, TlsConnect};
-use postgres_openssl::{TlsConnector, TlsStream};
+use postgres_openssl::TlsConnector;
 
 use crate::connection::Options;
 
-type Failure = Box<dyn Error + Send + Sync>;
+pub type Failure = Box<dyn Error + Send + Sync>;
 
 /// OpenSSL is set up only once a server offers TLS: that takes longer than a small load.
 #[derive(Clone)]
 pub struct Tls {
     options: Arc<Options>,
     connector: Arc<OnceLock<Result<SslConnector, String>>>,
-    host: String,
 }
 
 impl Tls {
     pub fn new(options: &Options) -> Self {
-        Self { options: Arc::new(options.clone()), connector: Arc::default(), host: String::new() }
-    }
-
-    pub fn was_offered(&self) -> bool {
-        self.connector.get().is_some()
+        Self { options: Arc::new(options.clone()), connector: Arc::default() }
     }
 
     pub fn is_required(&self) -> bool {
@@ -116,36 +107,13 @@ impl Tls {
         })
     }
 
-    fn handshake(&self) -> Result<TlsConnector, Failure> {
+    pub fn connector(&self, host: &str) -> Result<TlsConnector, Failure> {
         let connector =
             self.connector.get_or_init(|| self.build().map_err(|error| error.to_string()));
         let settings = connector.as_ref().map_err(String::clone)?.configure()?;
         let settings = settings
             .verify_hostname(self.checks_host())
             .use_server_name_indication(self.options.flag("sslsni").unwrap_or(true));
-        Ok(TlsConnector::new(settings, &self.host))
-    }
-}
-
-impl MakeTlsConnect<Socket> for Tls {
-    type Stream = TlsStream<Socket>;
-    type TlsConnect = Self;
-    type Error = Failure;
-
-    fn make_tls_connect(&mut self, host: &str) -> Result<Self, Failure> {
-        Ok(Self { host: host.into(), ..self.clone() })
-    }
-}
-
-impl TlsConnect<Socket> for Tls {
-    type Stream = TlsStream<Socket>;
-    type Error = Failure;
-    type Future = Pin<Box<dyn Future<Output = Result<Self::Stream, Failure>> + Send>>;
-
-    fn connect(self, socket: Socket) -> Self::Future {
-        match self.handshake() {
-            Ok(connector) => connector.connect(socket),
-            Err(failure) => Box::pin(std::future::ready(Err(failure))),
-        }
+        Ok(TlsConnector::new(settings, host))
     }
 }
