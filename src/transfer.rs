@@ -46,6 +46,12 @@ pub fn connect(production: &Connection) -> Result<Session, Stop> {
     match production.driver() {
         Driver::Dummy => refuse(Reason::DummyConnection, "a dummy connection"),
         Driver::Local => refuse(Reason::SameDatabase, "this same database"),
+        Driver::File | Driver::Http => Err(Error::new(
+            SqlState::WRONG_OBJECT_TYPE,
+            format!("{} is not a database, so it cannot be production", production.name),
+        )
+        .with_hint("Name the connection to the production warehouse.")
+        .into()),
         Driver::Postgres => {
             match Session::to_production(production, connections::login(production)?)? {
                 session if session.is_this_database() => {

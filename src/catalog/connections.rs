@@ -23,7 +23,7 @@ pub fn validate(given: &[(String, String)], place: Option<Place>) -> Result<()> 
             SqlState::INSUFFICIENT_PRIVILEGE,
             format!("only a superuser may set option \"{name}\""),
         )
-        .with_detail("It gives access to the database server's own files or identity.")
+        .with_detail("It gives access to the database server's own files, network or identity.")
         .with_hint("Ask a superuser to make this change."));
     }
     options

@@ -48,11 +48,15 @@ pub enum Driver {
     Local,
     /// A placeholder that reaches nothing.
     Dummy,
+    /// The files below a directory of the database server.
+    File,
+    /// A web service, OData included.
+    Http,
 }
 
 impl Driver {
-    const ALL: [Self; 3] = [Self::Postgres, Self::Local, Self::Dummy];
-    const NAMES: [&str; 3] = ["postgres", "local", "dummy"];
+    const ALL: [Self; 5] = [Self::Postgres, Self::Local, Self::Dummy, Self::File, Self::Http];
+    const NAMES: [&str; 5] = ["postgres", "local", "dummy", "file", "http"];
 
     fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|driver| driver.name() == name)
@@ -60,6 +64,11 @@ impl Driver {
 
     pub fn name(self) -> &'static str {
         Self::NAMES[self as usize]
+    }
+
+    /// Whether it reaches whatever the database server can, with no sign-in to stop it.
+    fn needs_superuser(self) -> bool {
+        !matches!(self, Self::Postgres | Self::Local | Self::Dummy)
     }
 }
 

@@ -24,6 +24,12 @@ enum Takes {
     Secret,
     /// A file of the database server, which only a superuser may name.
     Path,
+    Directory,
+    Url,
+    Urls,
+    Encoding,
+    /// One ASCII character, which may be white space.
+    Character,
     Flag,
     Number(u32, u32),
     Ports,
@@ -58,6 +64,17 @@ const fn either(name: &'static str, takes: Takes) -> Spec {
     Spec { places: &[Place::Server, Place::Mapping], ..postgres(name, takes) }
 }
 
+const fn of(drivers: &'static [Driver], name: &'static str, takes: Takes) -> Spec {
+    Spec { drivers, ..common(name, takes) }
+}
+
+const FILE: &[Driver] = &[Driver::File, Driver::Dummy];
+const HTTP: &[Driver] = &[Driver::Http, Driver::Dummy];
+const FILE_OR_HTTP: &[Driver] = &[Driver::File, Driver::Http, Driver::Dummy];
+/// The drivers that use the HTTP client.
+const WEB: &[Driver] = &[Driver::Http, Driver::Dummy];
+const NETWORK: &[Driver] = &[Driver::Postgres, Driver::Http, Driver::Dummy];
+
 const TLS_VERSIONS: &[&str] = &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
 const ANY_NUMBER: Takes = Takes::Number(0, i32::MAX as u32);
 
@@ -69,13 +86,13 @@ const SPECS: &[Spec] = &[
     postgres("transport", Takes::OneOf(&["auto", "native", "copy"])),
     postgres("streams", Takes::Number(1, 16)),
     postgres("lock_timeout", Takes::Duration),
-    postgres("stall_timeout", Takes::Duration),
+    of(NETWORK, "stall_timeout", Takes::Duration),
     postgres("ready_query", Takes::Text),
     postgres("host", Takes::Text),
     postgres("hostaddr", Takes::Addresses),
     postgres("port", Takes::Ports),
     postgres("dbname", Takes::Text),
-    postgres("connect_timeout", Takes::Duration),
+    of(NETWORK, "connect_timeout", Takes::Duration),
     postgres("options", Takes::Text),
     postgres("application_name", Takes::Text),
     postgres("keepalives", Takes::Flag),
@@ -91,7 +108,7 @@ const SPECS: &[Spec] = &[
         "sslmode",
         Takes::OneOf(&["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]),
     ),
-    postgres("sslrootcert", Takes::Path),
+    of(NETWORK, "sslrootcert", Takes::Path),
     postgres("sslcrl", Takes::Path),
     postgres("sslcrldir", Takes::Path),
     postgres("sslsni", Takes::Flag),
@@ -100,6 +117,27 @@ const SPECS: &[Spec] = &[
     either("sslcert", Takes::Path),
     either("sslkey", Takes::Path),
     either("passfile", Takes::Path),
+    of(FILE, "directory", Takes::Directory),
+    of(WEB, "url", Takes::Url),
+    of(WEB, "retries", Takes::Number(0, 20)),
+    of(WEB, "proxy", Takes::Url),
+    of(HTTP, "other_hosts", Takes::Urls),
+    of(HTTP, "token_header", Takes::Text),
+    of(HTTP, "next_link", Takes::Text),
+    of(HTTP, "next_parameter", Takes::Text),
+    of(HTTP, "page_size", Takes::Number(1, 1_000_000)),
+    of(FILE_OR_HTTP, "format", Takes::OneOf(&["csv", "json", "jsonl"])),
+    of(FILE_OR_HTTP, "encoding", Takes::Encoding),
+    of(FILE_OR_HTTP, "delimiter", Takes::Character),
+    of(FILE_OR_HTTP, "quote", Takes::Character),
+    of(FILE_OR_HTTP, "header_line", Takes::Number(0, 1000)),
+    of(FILE_OR_HTTP, "trim", Takes::Flag),
+    of(FILE_OR_HTTP, "null_text", Takes::Text),
+    of(FILE_OR_HTTP, "decimal_separator", Takes::OneOf(&[".", ","])),
+    of(FILE_OR_HTTP, "date_order", Takes::OneOf(&["DMY", "MDY", "YMD"])),
+    of(FILE_OR_HTTP, "first_year", Takes::Number(1, 9900)),
+    of(FILE_OR_HTTP, "records", Takes::Text),
+    mapping("token", Takes::Secret),
     mapping("user", Takes::Text),
     mapping("password", Takes::Secret),
     mapping("sslpassword", Takes::Secret),
@@ -163,6 +201,8 @@ impl Options {
     pub fn needing_superuser(&self) -> Option<&'static str> {
         let lends = |spec: &&Spec| match spec.takes {
             Takes::Path => (spec.name, self.get(spec.name)) != ("sslrootcert", Some("system")),
+            _ if spec.name == "driver" => self.driver().needs_superuser(),
+            Takes::Directory | Takes::Url | Takes::Urls => true,
             _ => spec.name == "password_required" && self.flag(spec.name) == Some(false),
         };
         self.specs().find(lends).map(|spec| spec.name)
@@ -235,6 +275,25 @@ fn clean(spec: &Spec, given: &str) -> Result<String> {
         Takes::Text | Takes::Path => {
             (!value.is_empty(), "Give a value, or drop the option.".into())
         }
+        Takes::Directory => (value.starts_with('/'), "Write an absolute path.".into()),
+        Takes::Url | Takes::Urls => (
+            if matches!(spec.takes, Takes::Url) { is_url(value) } else { items(value).all(is_url) },
+            "Write it like https://host/path. A user and password belong on the user mapping."
+                .into(),
+        ),
+        Takes::Encoding => (
+            encoding_rs::Encoding::for_label_no_replacement(value.as_bytes()).is_some(),
+            "Write a name like utf-8, utf-16le, windows-1252 or iso-8859-15.".into(),
+        ),
+        Takes::Character => match (given, value.to_lowercase().as_str()) {
+            ("\t", _) | (_, "tab" | "\\t") => return Ok("\t".into()),
+            (" ", _) => return Ok(" ".into()),
+            (_, "none") => return Ok(String::new()),
+            _ => (
+                matches!(value.as_bytes(), [byte] if !byte.is_ascii_alphanumeric()),
+                "Write one ASCII character like ; or |, or the word tab or none.".into(),
+            ),
+        },
         Takes::Flag => (parse_flag(value).is_some(), "Write true or false.".into()),
         Takes::Number(min, max) => (
             value.parse().is_ok_and(|number: u32| (min..=max).contains(&number)),
@@ -272,6 +331,14 @@ fn clean(spec: &Spec, given: &str) -> Result<String> {
         format!("invalid value for option \"{}\"", spec.name),
     )
     .with_hint(hint))
+}
+
+fn is_url(text: &str) -> bool {
+    url::Url::parse(text).is_ok_and(|url| {
+        matches!(url.scheme(), "http" | "https")
+            && url.username().is_empty()
+            && url.password().is_none()
+    })
 }
 
 fn parse_duration(text: &str) -> Option<Duration> {

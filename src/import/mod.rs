@@ -155,7 +155,7 @@ fn connection_of(object: &DataObject) -> Result<Option<Connection>> {
 fn require_this_database(connection: &Connection) -> Result<()> {
     let leads_here = match connection.driver() {
         Driver::Local => true,
-        Driver::Dummy => false,
+        Driver::Dummy | Driver::File | Driver::Http => false,
         Driver::Postgres => {
             Session::to_source(connection, connections::login(connection)?)?.is_this_database()
         }

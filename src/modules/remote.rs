@@ -28,6 +28,10 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
     let code = job.action.code.as_ref().map(|code| parser::query(code, "$.code")).transpose()?;
     match database.map(|connection| (connection, connection.driver())) {
         Some((connection, Driver::Postgres)) => from_database(job, connection, code.as_ref()),
+        Some((connection, Driver::File | Driver::Http)) => Err(Error::new(
+            SqlState::FEATURE_NOT_SUPPORTED,
+            format!("DsModRemote cannot read {}", connection.name),
+        )),
         Some((connection, Driver::Dummy)) => Err(Error::new(
             SqlState::NOT_IN_PREREQUISITE_STATE,
             format!(
