@@ -184,7 +184,11 @@ impl HeapLoader {
                     (*relation).rd_att,
                     &raw const pg_sys::TTSOpsHeapTuple,
                 ),
-                map: compat::column_map((*self.root.0).rd_att, (*relation).rd_att),
+                // A table with a column added with a default counts as unlike even itself.
+                map: match self.routing {
+                    Some(_) => compat::column_map((*self.root.0).rd_att, (*relation).rd_att),
+                    None => null_mut(),
+                },
                 has_generated: constraints
                     .is_some_and(|constraints| constraints.has_generated_stored),
                 // Routing has checked a partition's bounds, unless the partition is the target.
