@@ -37,6 +37,7 @@ impl SqlState {
     pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const UNDEFINED_PARAMETER: Self = Self(*b"42P02");
     pub const AMBIGUOUS_NAME: Self = Self(*b"42P09");
     pub const NO_FREE_WORKER: Self = Self(*b"53400");
     pub const LIMIT_EXCEEDED: Self = Self(*b"54000");

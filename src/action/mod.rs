@@ -1,12 +1,18 @@
 //! The action: what a caller asks `plan` and `run` to do.
 
 mod json;
+#[allow(dead_code, unused_imports)]
+pub mod parameters;
+#[allow(dead_code)]
+pub mod template;
+pub mod values;
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 pub use json::{MAX_BYTES, parse_flag, too_large};
 use json::{Node, Object};
+use parameters::Parameters;
 
 use crate::connection::ConnectionId;
 use crate::dialect::{TableName, TableRef};
@@ -59,17 +65,23 @@ pub struct DataObject {
     pub connection: Option<ConnectionId>,
     pub object_type: Option<ObjectType>,
     pub table: Option<TableRef>,
+    /// `name` before its parameters are resolved, for a module that takes it as a file or a path.
+    #[allow(dead_code)]
+    pub written_name: Option<String>,
 }
 
 #[derive(Debug)]
 pub struct Action {
-    /// The JSON as it came, which is what modules receive.
+    /// The JSON as it came, but for secret values. It is what modules receive and answers show.
     pub original: Box<RawValue>,
+    #[allow(dead_code)]
+    pub parameters: Parameters,
     pub command: Command,
     pub module_class: String,
     pub source_object_type: Option<ObjectType>,
     pub anonymize: bool,
     pub caller_masks: bool,
+    /// As written: only its module knows what kind of text it is, and resolves it.
     pub code: Option<String>,
     attributes: Value,
     pub sources: Vec<DataObject>,
@@ -92,13 +104,25 @@ const KEYS: &[&str] = &[
     "onFallback",
     "stageMode",
     "stageWhere",
+    "parameters",
+    "valueFiles",
 ];
 
 pub const TRUNCATE_BEFORE: &str = "Truncate Before";
+pub const LOOP_QUERY: &str = "Loop Query";
 
 impl Action {
+    /// Without parameter sets.
     pub fn parse(text: &str) -> Result<Self> {
-        let value = json::parse(text)?;
+        Self::parse_with(text, Parameters::default())
+    }
+
+    /// The action's own values and value files are added to `parameters`.
+    pub fn parse_with(text: &str, parameters: Parameters) -> Result<Self> {
+        let mut value = json::parse(text)?;
+        let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
+        let (parameters, original) = values::read(&root, text, parameters)?;
+        values::resolve(&mut value, &parameters)?;
         let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
         let commands = [("Run", Command::Run), ("Validate", Command::Validate)];
         let fallbacks = [
@@ -113,9 +137,13 @@ impl Action {
         ];
         let attributes =
             root.get("attributes", |node| node.open_object().map(|_| node.value.clone()))?;
+        let loops = attributes.as_ref().is_some_and(values::has_loop);
+        let sources = root.get("sources", |node| data_objects(node, &parameters, loops))?;
+        let targets = root.get("targets", |node| data_objects(node, &parameters, false))?;
 
         let action = Self {
-            original: RawValue::from_string(text.to_owned()).map_err(Error::internal)?,
+            original,
+            parameters,
             module_class: text_of(&root, "moduleClass")?
                 .ok_or_else(no_module_class)?
                 .trim()
@@ -126,8 +154,8 @@ impl Action {
             caller_masks: root.get("callerMasks", Node::flag)?.unwrap_or(false),
             code: text_of(&root, "code")?,
             attributes: attributes.unwrap_or_else(|| Value::Object(Default::default())),
-            sources: root.get("sources", data_objects)?.unwrap_or_default(),
-            targets: root.get("targets", data_objects)?.unwrap_or_default(),
+            sources: sources.unwrap_or_default(),
+            targets: targets.unwrap_or_default(),
             on_fallback: root
                 .get("onFallback", |node| node.choice(&fallbacks))?
                 .unwrap_or(OnFallback::Run),
@@ -149,6 +177,13 @@ impl Action {
 
     fn attribute_node(&self) -> Node<'_> {
         Node { value: &self.attributes, path: "$.attributes".into() }
+    }
+
+    /// An attribute's text as written, unless it is blank.
+    #[allow(dead_code)]
+    pub fn attribute(&self, name: &str) -> Result<Option<String>> {
+        let text = |node: &Node<'_>| node.scalar().map_or_else(|| node.text().map(Into::into), Ok);
+        Ok(self.attribute_node().open_object()?.get(name, text)?.filter(|text| !text.is_empty()))
     }
 
     fn truncate_before(&self) -> Result<Option<bool>> {
@@ -198,11 +233,12 @@ fn text_of(object: &Object<'_>, key: &str) -> Result<Option<String>> {
     Ok(object.get(key, Node::text)?.filter(|text| !text.trim().is_empty()).map(str::to_owned))
 }
 
-fn data_objects(node: &Node<'_>) -> Result<Vec<DataObject>> {
-    node.items()?.iter().map(data_object).collect()
+fn data_objects(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<Vec<DataObject>> {
+    node.items()?.iter().map(|node| data_object(node, parameters, loops)).collect()
 }
 
-fn data_object(node: &Node<'_>) -> Result<DataObject> {
+/// With `loops`, a name may wait for the loop's variables.
+fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<DataObject> {
     let object = node.object(&["connection", "objectTypeId", "schema", "name"])?;
     let connection = |node: &Node<'_>| {
         let id = node.scalar().filter(|id| !id.is_empty() && !node.value.is_boolean());
@@ -213,18 +249,21 @@ fn data_object(node: &Node<'_>) -> Result<DataObject> {
             )
         })
     };
-    let table = text_of(&object, "name")?.map(|name| (text_of(&object, "schema"), name));
+    let (schema, written_name) = (text_of(&object, "schema")?, text_of(&object, "name")?);
+    let table = written_name.as_deref().map(|name| {
+        match parameters.table(schema.as_deref(), name, &node.path) {
+            Err(error) if loops && error.state == SqlState::UNDEFINED_PARAMETER => {
+                Ok(TableRef { schema, name: name.into() })
+            }
+            table => table,
+        }
+    });
     Ok(DataObject {
         path: node.path.clone(),
         connection: object.get("connection", connection)?,
         object_type: object.get("objectTypeId", Node::integer)?.map(ObjectType),
-        table: match table {
-            None => None,
-            Some((schema, name)) => Some(match schema? {
-                None => TableRef::parse(&name).unwrap_or(TableRef { schema: None, name }),
-                schema => TableRef { schema, name },
-            }),
-        },
+        table: table.transpose()?,
+        written_name,
     })
 }
 
