@@ -72,7 +72,8 @@ impl Rig {
     pub fn create_table(&self, table: &str, columns: &str) {
         let create = format!("CREATE TABLE stage.{table} ({columns})");
         self.production.execute(&create);
-        self.dev.execute(&format!(
+        // postgres_fdw keeps its connection for as long as the session lives.
+        self.dev.connect().execute(&format!(
             "{create};
              CREATE SCHEMA IF NOT EXISTS remote;
              IMPORT FOREIGN SCHEMA stage LIMIT TO ({table}) FROM SERVER production INTO remote"
