@@ -8,6 +8,10 @@ CARGO_TARGET_DIR ?= target
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
 export PGRX_PG_CONFIG_PATH := $(or $(shell command -v $(PG_CONFIG)),$(PG_CONFIG))
 
+ifneq ($(PGRX_PG_CONFIG_PATH),$(DEBIAN_PG_CONFIG))
+export C_INCLUDE_PATH := $(C_INCLUDE_PATH)$(if $(C_INCLUDE_PATH),:)$(CURDIR)/scripts/include
+endif
+
 # Expanded late, as pg_config may not exist before scripts/setup has run.
 PG_MAJOR = $(shell $(PGRX_PG_CONFIG_PATH) --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/')
 FEATURES = --no-default-features --features pg$(PG_MAJOR)

@@ -14,6 +14,7 @@ WITH RECURSIVE touched(oid) AS (
     SELECT k.oid FROM inherited JOIN pg_constraint k ON k.conparentid = inherited.oid
 )
 SELECT k.oid, k.conname AS name, k.conrelid AS "table", k.confrelid AS referenced, k.conindid AS index,
+       to_jsonb(k) @> '{"conperiod": true}' AS temporal,  -- a column from version 18
        k.condeferrable AS deferrable, k.condeferred AS deferred, k.confdeltype IN ('c', 'n', 'd') AS cascades
 FROM pg_constraint k
 JOIN pg_class c ON c.oid = k.conrelid AND c.relkind = 'r'

@@ -1,5 +1,7 @@
 //! What differs between PostgreSQL versions, and what pgrx does not bind.
 
+use std::ptr::null_mut;
+
 use pgrx::pg_sys::{self, EState, Oid, ResultRelInfo, TupleTableSlot};
 
 use super::list::make_node;
@@ -39,8 +41,16 @@ bind! {
 pub fn may_use_server(server: Oid, role: Oid) -> bool {
     // SAFETY: a catalog look-up.
     unsafe {
-        pg_sys::pg_foreign_server_aclcheck(server, role, pg_sys::ACL_USAGE)
-            == pg_sys::AclResult::ACLCHECK_OK
+        #[cfg(feature = "pg15")]
+        let verdict = pg_sys::pg_foreign_server_aclcheck(server, role, pg_sys::ACL_USAGE);
+        #[cfg(not(feature = "pg15"))]
+        let verdict = pg_sys::object_aclcheck(
+            pg_sys::ForeignServerRelationId,
+            server,
+            role,
+            pg_sys::ACL_USAGE.into(),
+        );
+        verdict == pg_sys::AclResult::ACLCHECK_OK
     }
 }
 
@@ -59,7 +69,18 @@ pub unsafe fn result_relation(
         (*entry).relid = (*relation).rd_id;
         (*entry).relkind = (*(*relation).rd_rel).relkind;
         (*entry).rellockmode = pg_sys::RowExclusiveLock as i32;
-        pg_sys::ExecInitRangeTable(state, pg_sys::lappend(std::ptr::null_mut(), entry.cast()));
+        let entries = pg_sys::lappend(null_mut(), entry.cast());
+        #[cfg(feature = "pg15")]
+        pg_sys::ExecInitRangeTable(state, entries);
+        #[cfg(not(feature = "pg15"))]
+        {
+            let mut permissions = null_mut();
+            pg_sys::addRTEPermissionInfo(&mut permissions, entry);
+            #[cfg(not(feature = "pg18"))]
+            pg_sys::ExecInitRangeTable(state, entries, permissions);
+            #[cfg(feature = "pg18")]
+            pg_sys::ExecInitRangeTable(state, entries, permissions, pg_sys::bms_make_singleton(1));
+        }
         let target = make_node::<ResultRelInfo>(pg_sys::NodeTag::T_ResultRelInfo);
         pg_sys::ExecInitResultRelation(state, target, 1);
         target
@@ -73,21 +94,34 @@ pub unsafe fn result_relation(
 pub unsafe fn has_new_storage(relation: pg_sys::Relation) -> bool {
     // SAFETY: as the caller promises.
     unsafe {
-        [(*relation).rd_createSubid, (*relation).rd_newRelfilenodeSubid]
-            .contains(&pg_sys::GetCurrentSubTransactionId())
+        #[cfg(feature = "pg15")]
+        let replaced_in = (*relation).rd_newRelfilenodeSubid;
+        #[cfg(not(feature = "pg15"))]
+        let replaced_in = (*relation).rd_newRelfilelocatorSubid;
+        [(*relation).rd_createSubid, replaced_in].contains(&pg_sys::GetCurrentSubTransactionId())
     }
 }
 
 /// # Safety
 /// `relation` is open and locked exclusively.
 pub unsafe fn set_new_storage(relation: pg_sys::Relation) {
+    #[cfg(feature = "pg15")]
+    use pg_sys::RelationSetNewRelfilenode as set_new_file;
+    #[cfg(not(feature = "pg15"))]
+    use pg_sys::RelationSetNewRelfilenumber as set_new_file;
     // SAFETY: as the caller promises.
-    unsafe { pg_sys::RelationSetNewRelfilenode(relation, (*(*relation).rd_rel).relpersistence) }
+    unsafe { set_new_file(relation, (*(*relation).rd_rel).relpersistence) }
 }
 
 pub fn reindex(table: Oid, flags: u32) {
+    let parameters = &mut pg_sys::ReindexParams::default();
     // SAFETY: takes its own locks, and runs index expressions as the table's owner.
-    unsafe { pg_sys::reindex_relation(table, flags as i32, &mut pg_sys::ReindexParams::default()) };
+    unsafe {
+        #[cfg(any(feature = "pg15", feature = "pg16"))]
+        pg_sys::reindex_relation(table, flags as i32, parameters);
+        #[cfg(any(feature = "pg17", feature = "pg18"))]
+        pg_sys::reindex_relation(std::ptr::null(), table, flags as i32, parameters);
+    }
 }
 
 /// # Safety
@@ -97,11 +131,22 @@ pub unsafe fn insert_index_entries(
     slot: *mut TupleTableSlot,
     state: *mut EState,
 ) {
-    use std::ptr::null_mut;
     // SAFETY: as the caller promises.
     unsafe {
-        pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut())
-    };
+        #[cfg(feature = "pg15")]
+        pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut());
+        #[cfg(not(feature = "pg15"))]
+        pg_sys::ExecInsertIndexTuples(
+            target,
+            slot,
+            state,
+            false,
+            false,
+            null_mut(),
+            null_mut(),
+            false,
+        );
+    }
 }
 
 /// The map from a parent's columns to a partition's, or null where they lie alike.
@@ -110,17 +155,33 @@ pub unsafe fn insert_index_entries(
 /// Both descriptors are valid.
 pub unsafe fn column_map(from: pg_sys::TupleDesc, to: pg_sys::TupleDesc) -> *mut pg_sys::AttrMap {
     // SAFETY: as the caller promises.
-    unsafe { pg_sys::build_attrmap_by_name_if_req(from, to) }
+    unsafe {
+        #[cfg(feature = "pg15")]
+        return pg_sys::build_attrmap_by_name_if_req(from, to);
+        #[cfg(not(feature = "pg15"))]
+        return pg_sys::build_attrmap_by_name_if_req(from, to, false);
+    }
 }
 
 /// # Safety
 /// `descriptor` is valid for `'a`, and has a column at `index`.
+#[inline]
 pub unsafe fn attribute<'a>(
     descriptor: pg_sys::TupleDesc,
     index: usize,
 ) -> &'a pg_sys::FormData_pg_attribute {
-    // SAFETY: as the caller promises.
-    unsafe { &*(*descriptor).attrs.as_ptr().add(index) }
+    // SAFETY: as the caller promises. From 18, the full entries follow the compact ones.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        let first = (*descriptor).attrs.as_ptr();
+        #[cfg(feature = "pg18")]
+        let first = (*descriptor)
+            .compact_attrs
+            .as_ptr()
+            .add((*descriptor).natts as usize)
+            .cast::<pg_sys::FormData_pg_attribute>();
+        &*first.add(index)
+    }
 }
 
 /// Runs until the plan ends or its receiver declines a row. It may be called again.
@@ -129,5 +190,23 @@ pub unsafe fn attribute<'a>(
 /// `query` has been started.
 pub unsafe fn run_executor(query: *mut pg_sys::QueryDesc) {
     // SAFETY: as the caller promises.
-    unsafe { pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0, false) }
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0, false);
+        #[cfg(feature = "pg18")]
+        pg_sys::ExecutorRun(query, pg_sys::ScanDirection::ForwardScanDirection, 0);
+    }
+}
+
+/// Makes SIGTERM end this process at its next check for interrupts.
+pub fn die_on_sigterm() {
+    unsafe extern "C-unwind" {
+        fn die(signal: std::ffi::c_int);
+    }
+    #[cfg(not(feature = "pg18"))]
+    use pg_sys::pqsignal;
+    #[cfg(feature = "pg18")]
+    use pg_sys::pqsignal_be as pqsignal;
+    // SAFETY: it is the handler of ordinary backends.
+    unsafe { pqsignal(libc::SIGTERM, Some(die)) };
 }

@@ -29,6 +29,8 @@ struct Leaf {
     has_checks: bool,
     has_not_null: bool,
     options: u32,
+    /// Null past `most_bulk_states`.
+    bulk: pg_sys::BulkInsertState,
     pending: Vec<HeapTuple>,
 }
 
@@ -42,7 +44,6 @@ pub struct HeapLoader {
     leaf_of: HashMap<*mut ResultRelInfo, usize>,
     /// They only carry tuples to heap_multi_insert, so they serve every leaf.
     carriers: Vec<*mut TupleTableSlot>,
-    bulk: pg_sys::BulkInsertState,
     batch_memory: pg_sys::MemoryContext,
     may_freeze: bool,
     wal_announced: pg_sys::XLogRecPtr,
@@ -78,7 +79,6 @@ impl HeapLoader {
                     (*root.0).rd_att,
                     &raw const pg_sys::TTSOpsHeapTuple,
                 ),
-                bulk: pg_sys::GetBulkInsertState(),
                 batch_memory: new_memory(),
                 wal_announced: pg_sys::GetXLogInsertRecPtr(),
                 leaves: Vec::new(),
@@ -200,6 +200,11 @@ impl HeapLoader {
                 } else {
                     0
                 },
+                bulk: if self.leaves.len() < most_bulk_states() {
+                    pg_sys::GetBulkInsertState()
+                } else {
+                    null_mut()
+                },
                 pending: Vec::new(),
             }
         }
@@ -272,12 +277,9 @@ impl HeapLoader {
                     tuples.len() as i32,
                     command,
                     leaf.options as i32,
-                    self.bulk,
+                    leaf.bulk,
                 );
             });
-            if self.routing.is_some() {
-                pg_sys::ReleaseBulkInsertStatePin(self.bulk);
-            }
             if index && (*leaf.target).ri_NumIndices > 0 {
                 for (carrier, tuple) in self.carriers.iter().zip(&tuples) {
                     hold(leaf.slot, *tuple);
@@ -294,7 +296,9 @@ impl HeapLoader {
     pub fn close(self) {
         // SAFETY: the clean-up of CopyFrom.
         unsafe {
-            pg_sys::FreeBulkInsertState(self.bulk);
+            for leaf in self.leaves.iter().filter(|leaf| !leaf.bulk.is_null()) {
+                pg_sys::FreeBulkInsertState(leaf.bulk);
+            }
             pg_sys::ExecResetTupleTable((*self.state).es_tupleTable, false);
             if let Some((modify, routing)) = self.routing {
                 compat::ExecCleanupTupleRouting(modify, routing);
@@ -305,6 +309,12 @@ impl HeapLoader {
             pg_sys::CommandCounterIncrement();
         }
     }
+}
+
+/// Each keeps a buffer pinned, so they must stay few beside the buffers there are.
+fn most_bulk_states() -> usize {
+    // SAFETY: reads two settings.
+    (unsafe { pg_sys::NBuffers.min(pg_sys::num_temp_buffers) } / 4) as usize
 }
 
 /// ExecStoreHeapTuple without the call, which would cost more than the work.

@@ -16,6 +16,8 @@ pub struct ForeignKey {
     pub table: u32,
     pub referenced: u32,
     pub index: u32,
+    /// With PERIOD, which only the check of each row understands.
+    pub temporal: bool,
 }
 
 pub fn validate(key: &ForeignKey) -> Result<()> {
@@ -34,7 +36,9 @@ pub fn validate(key: &ForeignKey) -> Result<()> {
     let outcome = catch(|| {
         relation::owner(key.table)?.maintain(|| {
             // SAFETY: both tables are open. It declines when the owner cannot read both in full.
-            if !unsafe { pg_sys::RI_Initial_Check(&mut trigger, table.0, referenced.0) } {
+            let mut check_all =
+                || unsafe { pg_sys::RI_Initial_Check(&mut trigger, table.0, referenced.0) };
+            if key.temporal || !check_all() {
                 check_each_row(&mut trigger, &table);
             }
             Ok(())

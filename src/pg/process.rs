@@ -63,15 +63,11 @@ pub(crate) use worker_function;
 /// # Safety
 /// This is the start of a worker that `Channel::start` registered.
 pub unsafe fn enter_worker(argument: Datum, body: fn(Channel) -> Result<()>) {
-    unsafe extern "C-unwind" {
-        fn die(signal: c_int);
-    }
     at_border(|| {
-        // SAFETY: the default handler exits from within the signal, which threads would not survive.
-        unsafe {
-            pg_sys::pqsignal(libc::SIGTERM, Some(die));
-            pg_sys::BackgroundWorkerUnblockSignals();
-        }
+        // The default handler exits from within the signal, which threads would not survive.
+        super::compat::die_on_sigterm();
+        // SAFETY: the handlers are in place.
+        unsafe { pg_sys::BackgroundWorkerUnblockSignals() };
         keep_freed_memory();
         // No channel means that the caller has gone already.
         Channel::attach(argument.value() as u32).map_or(Ok(()), body)
