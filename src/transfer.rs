@@ -130,6 +130,7 @@ impl Transfer {
         let masks = order
             .masks
             .of_columns(&loaded.iter().map(|pair| pair.target.name.as_str()).collect::<Vec<_>>());
+        masks.require_reviewed(&order.table.name)?;
         let mask_types = compile(session, &source, &masks, order)?;
 
         let item = |pair: &&ColumnPair| {
@@ -164,6 +165,9 @@ impl Transfer {
     /// filter or this database's encoding is the likely cause.
     pub fn rows<'a>(&'a self, session: &'a mut dyn Database) -> Result<Box<dyn Rows + 'a>> {
         let computes = !self.masks.is_empty() || self.select.filter.is_some();
+        if let Some(key) = self.masks.key() {
+            session.lend_key(key)?;
+        }
         let rows = session.rows(self.select.clone(), Some(&self.source), computes)?;
         Ok(Box::new(MapErrors(rows, move |error: Error| {
             let is_ours = match error.state {

@@ -1,5 +1,6 @@
 //! The functions that SQL calls. They read arguments and pass on; `sql/install` declares them.
 
+mod anonymisation;
 mod configuration;
 mod gate;
 mod plumbing;

@@ -1,6 +1,8 @@
 //! Local facts: tables, connections, rules, settings, modules and the run log.
 
+pub mod approvals;
 pub mod connections;
+pub mod mask_key;
 pub mod modules;
 pub mod rules;
 pub mod runs;

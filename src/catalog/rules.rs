@@ -4,12 +4,15 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
+use super::settings::Settings;
 use super::tables::{self, Kind, Named, Origin, Table};
+use super::{approvals, mask_key};
 use crate::dialect::{TableName, TableRef, array, find_name, same_name, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::session::with_settings;
-use crate::pg::{catch, parser, spi};
+use crate::pg::{catch, parser, spi, tuples};
+use crate::pipeline::ready::{self, Shape};
 use crate::pipeline::{Mask, Masks};
 
 const RULES_TABLE: &str = "dws_konfig.vv_anonymisierung";
@@ -92,8 +95,26 @@ impl RuleBook {
         Ok(rules)
     }
 
-    /// The masks of `target`: its own rules, and for its other columns those of its relatives.
+    /// What a masked load of `target` must apply and refuse.
     pub fn masks_for(&self, target: &Table) -> Result<Masks> {
+        let masks = self.ruled(target)?;
+        if !Settings::read()?.refuses_unruled_columns {
+            return Ok(masks);
+        }
+        let approvals = approvals::of(target)?;
+        // A generated column holds nothing that its inputs do not.
+        let is_unreviewed = |column: &&Column| {
+            column.generated_from.is_none()
+                && masks.get(&column.name).is_none()
+                && approvals.iter().all(|approval| approval.column != column.name)
+        };
+        let unreviewed = target.columns.iter().filter(is_unreviewed);
+        let unreviewed = unreviewed.map(|column| column.name.clone()).collect();
+        Ok(masks.refusing(unreviewed))
+    }
+
+    /// The masks of `target`: its own rules, and for its other columns those of its relatives.
+    fn ruled(&self, target: &Table) -> Result<Masks> {
         let mut own: Vec<Claim> = Vec::new();
         let mut inherited: Vec<Claim> = Vec::new();
         let mut untraced = None;
@@ -195,15 +216,31 @@ fn masks(target: &Table, claims: &[Claim]) -> Result<Masks> {
             return Err(claim.refuse(target, &format!("is called {} here", column.name)));
         }
         let what = format!("anonymisation rule for {}.{}", claim.ruled_table, claim.ruled_column);
-        masks.push(Mask {
-            column: column.name.clone(),
-            expression: parser::expression(&claim.expression, &what)?,
-        });
+        masks.push(mask(target, column, &claim.expression, &what)?);
     }
-    Ok(Masks::new(masks))
+    keyed(masks)
 }
 
-fn relatives(tables: &[u32]) -> Result<Vec<Named>> {
+/// What `rule` makes of a column of `table`. `what` names the rule in errors.
+pub fn mask(table: &Table, column: &Column, rule: &str, what: &str) -> Result<Mask> {
+    let expanded = ready::expand(rule, |ready, name| {
+        let read = find_column(table, name)?;
+        ready::postgres::sql(ready, &crate::dialect::ident(&read.name), shape(read))
+    });
+    let expression = parser::expression(&expanded.map_err(|error| error.about(what))?, what)?;
+    Ok(Mask { column: column.name.clone(), expression })
+}
+
+pub fn keyed(masks: Vec<Mask>) -> Result<Masks> {
+    let key = masks.iter().any(Mask::needs_key).then(mask_key::read).transpose()?;
+    Ok(Masks::new(masks, key))
+}
+
+pub fn shape(column: &Column) -> Shape {
+    Shape::of(tuples::base_type(column.data_type), &column.type_name)
+}
+
+pub fn relatives(tables: &[u32]) -> Result<Vec<Named>> {
     spi::catalog(include_str!("../../sql/queries/relatives.sql"), &[&array(tables)])
 }
 

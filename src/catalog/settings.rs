@@ -19,6 +19,7 @@ const KNOWN: [(&str, [&str; 2]); 3] = [
 pub struct Settings {
     pub anonymize: bool,
     pub production: bool,
+    pub refuses_unruled_columns: bool,
     pub ignored_columns: Vec<IgnoredColumns>,
 }
 
@@ -27,6 +28,7 @@ impl Settings {
         spi::one(spi::own(
             "SELECT count(*) FILTER (WHERE name = 'anonymize' AND value = 'on') > 0 AS anonymize,
                     count(*) FILTER (WHERE name = 'production' AND value = 'on') > 0 AS production,
+                    count(*) FILTER (WHERE name = 'unruled_columns' AND value = 'error') > 0 AS refuses_unruled_columns,
                     ARRAY(SELECT to_json(i) FROM dsgate.ignored_columns i) AS ignored_columns
              FROM dsgate.settings",
             &[],

@@ -2,11 +2,12 @@
 
 use super::answer::{Answer, RunFacts};
 use super::{Import, Intent};
-use crate::action::{LoadMode, OnFallback};
+use crate::action::{Command, LoadMode, OnFallback};
 use crate::connection::ConnectionId;
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
 use crate::gate::Refusal;
+use crate::load::evidence;
 use crate::modules::Job;
 use crate::{pg, transfer};
 
@@ -60,6 +61,9 @@ impl Import<'_> {
         }
         if !dsgate_loads {
             self.refuse_unmasked(&answer.message)?;
+            if self.action.command == Command::Run {
+                self.targets.iter().try_for_each(|(table, _)| evidence::record_unseen(table))?;
+            }
         }
         if reason.is_productions() {
             pg::warning(Error::new(SqlState::WARNING, &answer.message));
@@ -86,8 +90,11 @@ impl Import<'_> {
 
     /// Somebody else is about to load the target, and dsgate cannot mask what they write.
     fn refuse_unmasked(&self, why_not_staged: &str) -> Result<()> {
-        match self.targets.iter().find(|(_, masks)| !masks.is_empty() && !self.action.caller_masks) {
-            None => Ok(()),
+        if self.action.caller_masks {
+            return Ok(());
+        }
+        match self.targets.iter().find(|(_, masks)| !masks.is_empty()) {
+            None => self.targets.iter().try_for_each(|(table, masks)| masks.require_reviewed(&table.name)),
             Some((table, masks)) => Err(Error::new(
                 SqlState::NOT_IN_PREREQUISITE_STATE,
                 format!("{} has anonymisation rules, but its import would not pass through dsgate", table.name),

@@ -10,7 +10,7 @@ use crate::pg::convert::{Converted, Input};
 use crate::pg::cursor::{Cursor, Query};
 use crate::pg::session::with_settings;
 use crate::pg::tuples::{self, Spool};
-use crate::pipeline::{Masks, probe};
+use crate::pipeline::{Key, Masks, probe};
 use crate::wire::{Batch, Rows};
 
 /// The result of a SELECT here, run as the caller.
@@ -70,6 +70,8 @@ pub struct QueriedRows<'a> {
     query: Query,
     cursor: Option<Cursor>,
     path: String,
+    /// Set only while this query runs, so that whatever makes its input cannot read it.
+    key: Option<&'a Key>,
     explain: Box<dyn Fn(Error) -> Error + 'a>,
 }
 
@@ -85,7 +87,7 @@ impl<'a> QueriedRows<'a> {
     ) -> Result<Self> {
         let (spool, path) = (Spool::in_memory(input.fields()), user_path(&[schema]));
         let query = as_on_production(&path, || plan(&spool))?;
-        Ok(Self { input, spool, query, cursor: None, path, explain: Box::new(explain) })
+        Ok(Self { input, spool, query, cursor: None, path, key: None, explain: Box::new(explain) })
     }
 }
 
@@ -116,7 +118,9 @@ impl Rows for QueriedRows<'_> {
                 }
                 Ok(())
             };
-            catch(|| as_on_production(&self.path, fill)).map_err(&self.explain)?;
+            let key = self.key.map(Key::setting);
+            catch(|| as_on_production(&self.path, || with_settings(key.as_slice(), fill)))
+                .map_err(&self.explain)?;
             if !batch.is_empty() {
                 return Ok(true);
             }
@@ -156,7 +160,7 @@ impl<'a> MaskedRows<'a> {
             Query::plan(&format!("SELECT {items} FROM {from}"), Some(spool))
         };
         QueriedRows::new(Box::new(raw), &table.name.schema, plan, |error| masks.conceal(error))
-            .map(Self)
+            .map(|rows| Self(QueriedRows { key: masks.key(), ..rows }))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod columns;
 mod empty;
+pub mod evidence;
 pub mod keys;
 pub mod local;
 mod planner;
@@ -161,6 +162,8 @@ impl<'a> Load<'a> {
         session::with_own_memory(|| {
             let table = &target.table;
             let mapping = Mapping::by_name(table, rows.fields())?;
+            masks.require_reviewed(&table.name)?;
+            evidence::record(table, &mapping.names(), masks, target.mode == LoadMode::Replace)?;
             let has_rules = table.bases()?.iter().any(|base| base.has_insert_rules);
             let loader = target.loader(has_rules)?;
             let rows = match loader {

@@ -1,5 +1,7 @@
 //! The masks of one table.
 
+use super::Key;
+use super::ready::postgres::KEY_SETTING;
 use crate::dialect::{Fragment, TableName, list};
 use crate::error::{Error, Origin, Result, SqlState};
 use crate::gate::structure::{Column, ColumnPair};
@@ -8,10 +10,15 @@ use crate::gate::structure::{Column, ColumnPair};
 pub struct Mask {
     /// The target's exact name for it.
     pub column: String,
+    /// With each ready mask expanded.
     pub expression: Fragment,
 }
 
 impl Mask {
+    pub fn needs_key(&self) -> bool {
+        self.expression.text().contains(KEY_SETTING)
+    }
+
     /// The mask does not compile, which is this side's fault wherever it was found.
     pub fn is_broken(&self, table: &TableName, error: Error) -> Error {
         if error.state.is_operational() {
@@ -28,32 +35,70 @@ impl Mask {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Masks(Vec<Mask>);
+pub struct Masks {
+    masks: Vec<Mask>,
+    key: Option<Key>,
+    /// Columns that must not be loaded, because they have neither a rule nor an approval.
+    unreviewed: Vec<String>,
+}
 
 impl Masks {
-    pub fn new(masks: Vec<Mask>) -> Self {
-        Self(masks)
+    pub fn new(masks: Vec<Mask>, key: Option<Key>) -> Self {
+        Self { masks, key, unreviewed: Vec::new() }
+    }
+
+    pub fn refusing(self, unreviewed: Vec<String>) -> Self {
+        Self { unreviewed, ..self }
+    }
+
+    /// Only if one of the masks needs it.
+    pub fn key(&self) -> Option<&Key> {
+        self.key.as_ref().filter(|_| self.iter().any(Mask::needs_key))
+    }
+
+    /// Changes whenever the column's mask would give other values.
+    pub fn fingerprint(&self, column: &str) -> Option<String> {
+        let mask = self.iter().find(|mask| mask.column == column)?;
+        let key = self.key().filter(|_| mask.needs_key()).map_or("", |key| key.setting().1);
+        let hash = openssl::sha::sha256([key, mask.expression.text()].concat().as_bytes());
+        Some(hash.iter().take(16).map(|byte| format!("{byte:02x}")).collect())
+    }
+
+    /// Enforces the setting `unruled_columns`.
+    pub fn require_reviewed(&self, table: &TableName) -> Result<()> {
+        if self.unreviewed.is_empty() {
+            return Ok(());
+        }
+        Err(Error::new(
+            SqlState::NOT_IN_PREREQUISITE_STATE,
+            format!("{table} has columns with neither a rule nor an approval: {}", list(&self.unreviewed)),
+        )
+        .with_detail("The setting unruled_columns is \"error\".")
+        .with_hint("Call dsgate.add_rule for those that are personal, and dsgate.approve_columns for the others."))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.masks.is_empty()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Mask> {
-        self.0.iter()
+        self.masks.iter()
     }
 
     pub fn get(&self, column: &str) -> Option<&Fragment> {
-        self.0.iter().find(|mask| mask.column == column).map(|mask| &mask.expression)
+        self.masks.iter().find(|mask| mask.column == column).map(|mask| &mask.expression)
     }
 
     pub fn columns(&self) -> Vec<String> {
-        self.0.iter().map(|mask| mask.column.clone()).collect()
+        self.masks.iter().map(|mask| mask.column.clone()).collect()
     }
 
     /// Without the masks of columns that the load leaves to their defaults.
     pub fn of_columns(&self, loaded: &[&str]) -> Self {
-        Self(self.0.iter().filter(|mask| loaded.contains(&mask.column.as_str())).cloned().collect())
+        let mut narrowed = self.clone();
+        narrowed.masks.retain(|mask| loaded.contains(&mask.column.as_str()));
+        narrowed.unreviewed.retain(|column| loaded.contains(&column.as_str()));
+        narrowed
     }
 
     /// Makes safe an error that arose while raw values were being read or masked.
@@ -77,7 +122,7 @@ impl Masks {
         let is_ruled = |number: &i16| {
             let input = production.iter().find(|column| column.number == *number);
             input.is_some_and(|input| {
-                self.0.iter().any(|mask| crate::dialect::same_name(&mask.column, &input.name))
+                self.masks.iter().any(|mask| crate::dialect::same_name(&mask.column, &input.name))
             })
         };
         let leaks = |pair: &&&ColumnPair| {

@@ -1,7 +1,11 @@
 //! Builds the SELECT that a load reads.
 
+mod key;
 mod masks;
+#[allow(dead_code)]
+pub mod ready;
 
+pub use key::Key;
 pub use masks::{Mask, Masks};
 
 use crate::dialect::{DataType, Field, Fragment, Type, list};

@@ -4,7 +4,7 @@ use super::postgres::RemoteTable;
 use crate::connection::{Connection, Transport};
 use crate::dialect::{Field, Fragment, TableName};
 use crate::error::Result;
-use crate::pipeline::Select;
+use crate::pipeline::{Key, Select};
 use crate::wire::Rows;
 
 /// Dropping it releases whatever it holds on the other side.
@@ -23,6 +23,9 @@ pub trait Database {
 
     /// The fields that `query` would give.
     fn describe(&mut self, query: &str) -> Result<Vec<Field>>;
+
+    /// Lets the ready masks of the read that has started find their key.
+    fn lend_key(&mut self, key: &Key) -> Result<()>;
 
     /// Known once a read has started.
     fn transport(&self) -> Result<Transport>;

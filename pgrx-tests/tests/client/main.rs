@@ -10,6 +10,7 @@ mod customers;
 mod demo;
 mod fallback;
 mod harness;
+mod masks;
 mod registered_modules;
 mod remote_module;
 mod run_log;

@@ -4,7 +4,7 @@ use super::{RemoteRows, RemoteTable, Session};
 use crate::connection::{Connection, Transport};
 use crate::dialect::{Field, Fragment, TableName, user_path};
 use crate::error::Result;
-use crate::pipeline::Select;
+use crate::pipeline::{Key, Select};
 use crate::remote::Database;
 use crate::wire::Rows;
 
@@ -27,6 +27,11 @@ impl Database for Session {
 
     fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
         Session::describe(self, query)
+    }
+
+    fn lend_key(&mut self, key: &Key) -> Result<()> {
+        let (name, value) = key.setting();
+        self.set_secret(name, value)
     }
 
     fn transport(&self) -> Result<Transport> {

@@ -39,6 +39,9 @@ pub enum Statement {
     Script(String),
     /// One query with text parameters and a text result.
     Bound(String, Vec<String>),
+    /// Sets a setting to hexadecimal digits that no log may show. `random` is the server's best
+    /// source of randomness.
+    Secret { name: String, value: String, random: String },
 }
 
 #[derive(Serialize, Deserialize)]

@@ -133,6 +133,15 @@ impl Session {
         Ok(values.collect())
     }
 
+    /// Sets a setting for this transaction and its further streams, out of sight of the server's log.
+    pub(super) fn set_secret(&mut self, name: &str, value: &str) -> Result<()> {
+        let random = if self.major_version() >= 13 { "gen_random_uuid()" } else { "random()" };
+        let statement =
+            Statement::Secret { name: name.into(), value: value.into(), random: random.into() };
+        self.bound_settings.push(statement.clone());
+        self.run(statement).map(drop)
+    }
+
     fn path_sql(&self) -> String {
         format!("SET LOCAL search_path = {}", self.path)
     }

@@ -90,8 +90,8 @@ impl Client {
     }
 
     pub fn run(&mut self, statement: &Statement) -> Result<Vec<String>> {
-        self.with(|client| match statement {
-            Statement::Script(script) => {
+        match statement {
+            Statement::Script(script) => self.with(|client| {
                 let value = |message: SimpleQueryMessage| match message {
                     SimpleQueryMessage::Row(row) => {
                         row.try_get(0).map(|value| value.map(str::to_owned)).transpose()
@@ -99,8 +99,8 @@ impl Client {
                     _ => None,
                 };
                 client.simple_query(script)?.into_iter().filter_map(value).collect()
-            }
-            Statement::Bound(query, parameters) => {
+            }),
+            Statement::Bound(query, parameters) => self.with(|client| {
                 let parameters: Vec<_> = parameters
                     .iter()
                     .map(|value| (value as &(dyn ToSql + Sync), Type::TEXT))
@@ -110,8 +110,11 @@ impl Client {
                     .iter()
                     .filter_map(|row| row.try_get(0).transpose())
                     .collect()
+            }),
+            Statement::Secret { name, value, random } => {
+                super::secret::set(self, name, value, random).map(|()| Vec::new())
             }
-        })
+        }
     }
 
     pub fn describe(&mut self, query: &str) -> Result<Vec<Field>> {

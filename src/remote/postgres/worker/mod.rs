@@ -2,6 +2,7 @@
 
 mod client;
 mod passfile;
+mod secret;
 mod socket;
 mod streams;
 mod tls;

@@ -1,0 +1,74 @@
+//! What each load leaves for the audit. It is part of the load's transaction, so a rollback undoes it.
+
+use serde_json::{Map, Value};
+
+use super::stored_tables;
+use crate::catalog::rules::relatives;
+use crate::catalog::tables::{Kind, Table};
+use crate::dialect::array;
+use crate::error::Result;
+use crate::pg::session::with_settings;
+use crate::pg::spi;
+use crate::pipeline::Masks;
+
+/// `loaded` columns of `target` are about to take rows, with `masks` applied. If `emptied`, no
+/// earlier row is left.
+pub fn record(target: &Table, loaded: &[&str], masks: &Masks, emptied: bool) -> Result<()> {
+    let state = |names: &mut dyn Iterator<Item = (&str, &str)>| -> Map<String, Value> {
+        names.map(|(stored, shown)| (stored.into(), masks.fingerprint(shown).into())).collect()
+    };
+    note(target, state(&mut loaded.iter().map(|name| (*name, *name))), masks, emptied)?;
+    if target.kind != Kind::View {
+        return Ok(());
+    }
+    for table in stored_tables(target)? {
+        let mut names =
+            target.columns.iter().zip(&target.origins).filter_map(|(column, origin)| {
+                let origin = origin.as_ref().filter(|origin| origin.table == table.oid)?;
+                loaded.contains(&column.name.as_str()).then_some((&*origin.column, &*column.name))
+            });
+        // A view may show only some of the table's rows.
+        note(&table, state(&mut names), masks, false)?;
+    }
+    Ok(())
+}
+
+/// Somebody else is about to write `target`, and dsgate cannot vouch for it.
+pub fn record_unseen(target: &Table) -> Result<()> {
+    let names: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
+    record(target, &names, &Masks::default(), false)
+}
+
+fn note(
+    table: &Table,
+    columns: Map<String, Value>,
+    masks: &Masks,
+    mut emptied: bool,
+) -> Result<()> {
+    let (mut view_files, mut joins_rows) = (Vec::<u32>::new(), false);
+    if !masks.is_empty() {
+        if !emptied && matches!(table.kind, Kind::Plain | Kind::Partitioned) {
+            joins_rows = has_rows(table)?;
+            emptied = !joins_rows;
+        }
+        // ANALYZE keeps the old samples of a table or partition that it finds empty.
+        if emptied {
+            let forget = include_str!("../../sql/queries/forget_statistics.sql");
+            spi::own::<()>(forget, &[&table.oid, &array(masks.columns())])?;
+        }
+        let family = array(relatives(&[table.oid])?.iter().map(|relative| relative.oid));
+        let dependent = include_str!("../../sql/queries/dependent_views.sql");
+        view_files = spi::values(spi::catalog(dependent, &[&family])?);
+    }
+    spi::own::<()>(
+        include_str!("../../sql/queries/record_load.sql"),
+        &[&table.oid, &Value::Object(columns), &emptied, &array(view_files), &joins_rows],
+    )
+    .map(drop)
+}
+
+fn has_rows(table: &Table) -> Result<bool> {
+    let exists = format!("SELECT EXISTS (SELECT FROM {}) AS value", table.own_rows_sql());
+    let ask = || spi::one(spi::values(spi::query(&exists, &[])?));
+    table.owner.maintain(|| with_settings(&[("row_security", "off")], ask))
+}
