@@ -4,11 +4,12 @@ use serde::Deserialize;
 
 use crate::dialect::{Field, TableName, TableRef, loose_pattern, suggest};
 use crate::error::{Error, Result, SqlState};
-use crate::gate::structure::Column;
+use crate::gate::structure::{Column, add_type_parts};
 use crate::pg::session::Role;
 use crate::pg::{relation, spi};
 
 pub const COLUMNS_QUERY: &str = include_str!("../../sql/queries/columns.sql");
+pub const TYPE_PARTS_QUERY: &str = include_str!("../../sql/queries/type_parts.sql");
 pub const TABLES_NAMED_QUERY: &str = include_str!("../../sql/queries/tables_named.sql");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -95,6 +96,9 @@ impl Table {
             .pop()
             .ok_or_else(relation::dropped)?;
         table.columns = spi::one(spi::values(spi::catalog(COLUMNS_QUERY, &[&oid])?))?;
+        add_type_parts(&mut table.columns, || {
+            spi::one(spi::values(spi::catalog(TYPE_PARTS_QUERY, &[&oid])?))
+        })?;
         if table.kind == Kind::View {
             table.trace_view_columns()?;
         } else {

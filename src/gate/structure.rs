@@ -20,6 +20,41 @@ pub struct Column {
     /// For a generated column, the numbers of the columns that it is computed from.
     pub generated_from: Option<Vec<i16>>,
     pub readable: bool,
+    #[serde(default)]
+    pub parts: TypeParts,
+}
+
+impl Column {
+    /// Two types of one name may differ inside, and then round or swap what they are given.
+    fn whole_type(&self) -> String {
+        match &self.parts.inner {
+            Some(inner) => format!("{} ({inner})", self.type_name),
+            None => self.type_name.clone(),
+        }
+    }
+}
+
+/// What a column's type is made of, as `sql/queries/type_parts.sql` describes it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct TypeParts {
+    inner: Option<String>,
+    /// Whether it holds `regclass` or the like, whose text depends on the search path.
+    pub names_objects: bool,
+}
+
+/// Fills in `parts` from `look_up`, which most tables can do without.
+pub fn add_type_parts(
+    columns: &mut [Column],
+    look_up: impl FnOnce() -> Result<HashMap<String, TypeParts>>,
+) -> Result<()> {
+    let is_plain = |column: &Column| column.data_type.is_portable();
+    if !columns.iter().all(is_plain) {
+        let mut by_number = look_up()?;
+        for column in columns.iter_mut().filter(|column| !is_plain(column)) {
+            column.parts = by_number.remove(&column.number.to_string()).unwrap_or_default();
+        }
+    }
+    Ok(())
 }
 
 /// Columns that are left out of the comparison and of the SELECT.
@@ -93,22 +128,22 @@ pub fn compare(
             unpaired.retain(|column| there.is_none_or(|taken| taken.number != column.number));
         }
         match there {
-            Some(there) if there.type_name == here.type_name => {
+            Some(there) if there.whole_type() == here.whole_type() => {
                 comparison
                     .pairs
                     .push(ColumnPair { target: here.clone(), production: there.clone() });
             }
             _ => comparison.differences.push(Difference {
                 column: here.name.clone(),
-                target_type: Some(here.type_name.clone()),
-                production_type: there.map(|column| column.type_name.clone()),
+                target_type: Some(here.whole_type()),
+                production_type: there.map(Column::whole_type),
             }),
         }
     }
     comparison.differences.extend(unpaired.into_iter().map(|there| Difference {
         column: there.name.clone(),
         target_type: None,
-        production_type: Some(there.type_name.clone()),
+        production_type: Some(there.whole_type()),
     }));
     Ok(comparison)
 }
@@ -127,6 +162,7 @@ pub mod tests {
             base_type: DataType::of(&Type::TEXT),
             generated_from: None,
             readable: true,
+            parts: TypeParts::default(),
         };
         list.iter().zip(1..).map(column).collect()
     }

@@ -3,14 +3,17 @@
 use std::collections::{BTreeMap, HashMap};
 
 use crate::catalog::tables::Table;
-use crate::dialect::{Field, find_name, suggest};
+use crate::dialect::{Field, find_name, suggest, user_path};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::convert::{self, Input, Output};
 use crate::pipeline::Masks;
 
-/// By column number: each column that takes a field, and that field's index.
-pub struct Mapping<'a>(BTreeMap<i16, (&'a Column, usize)>);
+pub struct Mapping<'a> {
+    schema: &'a str,
+    /// By column number: each column that takes a field, and that field's index.
+    columns: BTreeMap<i16, (&'a Column, usize)>,
+}
 
 impl<'a> Mapping<'a> {
     /// A field for a generated column is dropped, as the table computes that itself.
@@ -34,12 +37,12 @@ impl<'a> Mapping<'a> {
                 .with_hint("Select each column of the target once."));
             }
         }
-        Ok(Self(mapping))
+        Ok(Self { schema: &table.name.schema, columns: mapping })
     }
 
     /// In the table's order.
     pub fn columns(&self) -> impl Iterator<Item = &'a Column> {
-        self.0.values().map(|(column, _)| *column)
+        self.columns.values().map(|(column, _)| *column)
     }
 
     pub fn names(&self) -> Vec<&'a str> {
@@ -47,7 +50,7 @@ impl<'a> Mapping<'a> {
     }
 
     pub fn field_of(&self, column: &Column) -> Option<usize> {
-        self.0.get(&column.number).map(|(_, index)| *index)
+        self.columns.get(&column.number).map(|(_, index)| *index)
     }
 
     /// The column with its field's value, or NULL if it has none.
@@ -56,6 +59,8 @@ impl<'a> Mapping<'a> {
             field: column.into(),
             input: self.field_of(column).map_or(Input::Null, Input::Field),
             secret: masks.get(&column.name).is_some(),
+            // The path under which production wrote the names.
+            search_path: column.parts.names_objects.then(|| user_path(&[self.schema])),
         }
     }
 }
@@ -73,7 +78,7 @@ fn no_column(table: &Table, name: &str) -> Error {
 /// Fails as a load of such fields would, without a row.
 pub fn check_fields(table: &Table, fields: &[Field]) -> Result<()> {
     let mapping = Mapping::by_name(table, fields)?;
-    mapping.0.values().try_for_each(|(column, index)| {
+    mapping.columns.values().try_for_each(|(column, index)| {
         convert::check_assignable(fields[*index].data_type, &(*column).into())
     })
 }

@@ -32,6 +32,8 @@ pub struct Output {
     pub input: Input,
     /// Its values must not be quoted in an error.
     pub secret: bool,
+    /// Where to look up the objects that its text names, if not on the caller's path.
+    pub search_path: Option<String>,
 }
 
 /// One for each place in the table's tuples, dropped columns too, all still NULL.
@@ -43,7 +45,7 @@ pub fn physical_outputs(table: u32) -> Vec<Output> {
         if field.data_type.oid == 0 {
             field.data_type = DataType::of(&Type::BOOL);
         }
-        Output { field, input: Input::Null, secret: false }
+        Output { field, input: Input::Null, secret: false, search_path: None }
     };
     fields.into_iter().map(output).collect()
 }
@@ -172,6 +174,7 @@ pub struct Converted<'a> {
     unchanged: bool,
     /// Whether some value is read from its text.
     parses: bool,
+    search_path: Option<String>,
 }
 
 impl<'a> Converted<'a> {
@@ -193,6 +196,9 @@ impl<'a> Converted<'a> {
         Ok(Self {
             unchanged: steps.len() == stored.len() && steps.iter().enumerate().all(is_plain),
             parses: outputs.iter().any(parses),
+            search_path: outputs
+                .iter()
+                .find_map(|output| output.search_path.clone().filter(|_| parses(output))),
             secrets: outputs.iter().map(|output| output.secret).collect(),
             from: tuples::descriptor(&stored),
             to: tuples::descriptor(&fields),
@@ -304,10 +310,12 @@ impl Rows for Converted<'_> {
         // The time zone and the date style stay the caller's, for defaults and casts.
         const READING: [(&str, &str); 3] =
             [("array_nulls", "on"), ("lc_monetary", "C"), ("xmloption", "content")];
-        let settings = if self.parses { &READING[..] } else { &[] };
+        let search_path = self.search_path.clone();
+        let mut settings = if self.parses { READING.to_vec() } else { Vec::new() };
+        settings.extend(search_path.as_deref().map(|path| ("search_path", path)));
         let mut column = None;
         let outcome = catch(|| {
-            with_settings(settings, || text::receiving_utf8(|| self.convert(batch, &mut column)))
+            with_settings(&settings, || text::receiving_utf8(|| self.convert(batch, &mut column)))
         });
         outcome.map(|()| true).map_err(|error| match column {
             Some(index) if self.secrets[index] => {

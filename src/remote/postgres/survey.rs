@@ -4,17 +4,17 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Session, Statement};
-use crate::catalog::tables::{COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY};
+use crate::catalog::tables::{COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY, TYPE_PARTS_QUERY};
 use crate::dialect::{
     CATALOG_PATH, Fragment, TableName, TableRef, literal, loose_pattern, user_path,
 };
 use crate::error::{Error, Result, SqlState};
-use crate::gate::structure::Column;
+use crate::gate::structure::{Column, add_type_parts};
 
 /// Whether a relation that this transaction has locked got new files after its snapshot was taken.
 /// The snapshot would then see a table that was truncated and reloaded as empty.
 const REWRITTEN_QUERY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_class c ON c.oid = l.relation \
-     WHERE l.pid = pg_catalog.pg_backend_pid() AND c.relfilenode <> 0 AND c.relfilenode <> pg_catalog.pg_relation_filenode(c.oid))";
+     WHERE l.pid = pg_catalog.pg_backend_pid() AND c.relfilenode <> '0' AND c.relfilenode <> pg_catalog.pg_relation_filenode(c.oid))";
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Size {
@@ -94,13 +94,21 @@ impl RemoteTable {
             .map(|query| filled(query, &oid));
         let has_rows = format!("SELECT EXISTS (SELECT FROM {from})");
 
-        let table = |values: &[String], locked: bool| {
+        let table = |session: &mut Session, values: &[String], locked: bool| {
+            let mut columns: Vec<Column> = parse(values.first())?;
+            add_type_parts(&mut columns, || {
+                let query = filled(TYPE_PARTS_QUERY, &oid);
+                let script = format!(
+                    "SET LOCAL search_path = {CATALOG_PATH}; {query}; SET LOCAL search_path = {path}"
+                );
+                parse(session.run(Statement::Script(script))?.first())
+            })?;
             let facts: Facts = parse(values.get(1))?;
             let whole = only || facts.kind == Kind::Partitioned || !facts.has_children;
             Ok(Self {
                 name: name.clone(),
                 from: from.clone(),
-                columns: parse(values.first())?,
+                columns,
                 has_rows: values.get(2).is_some_and(|value| value == "t"),
                 divisible: facts.size.filter(|_| locked && whole),
             })
@@ -117,13 +125,13 @@ impl RemoteTable {
                 if error.is_remote()
                     && [SqlState::WRONG_OBJECT_TYPE, SqlState::INSUFFICIENT_PRIVILEGE]
                         .contains(&error.state) => {}
-            values => return table(&values?, true),
+            values => return table(session, &values?, true),
         }
         for _ in 0..MOST_ATTEMPTS {
             let values =
                 session.begin(&path, &[], &catalog, &[has_rows.clone(), REWRITTEN_QUERY.into()])?;
             if values.last().is_some_and(|rewritten| rewritten == "f") {
-                return table(&values, false);
+                return table(session, &values, false);
             }
         }
         Err(Error::remote(SqlState::LOCK_NOT_AVAILABLE, format!("{name} keeps being rewritten")))
