@@ -5,7 +5,11 @@ WITH RECURSIVE family(oid) AS (
     SELECT i.inhparent FROM family JOIN pg_inherits i ON i.inhrelid = family.oid
 )
 SELECT DISTINCT a.attname AS "column", s.seqrelid AS oid, s.seqrelid::regclass::text AS name,
-       s.seqincrement > 0 AS ascending, s.seqmin AS min, s.seqmax AS max
+       s.seqincrement > 0 AS ascending, s.seqmin AS min, s.seqmax AS max,
+       EXISTS (SELECT FROM pg_depend d
+               WHERE d.classid = 'pg_class'::regclass AND d.objid = s.seqrelid AND d.deptype IN ('a', 'i')
+                 AND d.refclassid = 'pg_class'::regclass AND d.refobjid = ANY (ARRAY(SELECT oid FROM family)))
+           OR has_sequence_privilege(s.seqrelid, 'USAGE, UPDATE') AS may_advance
 FROM pg_attribute a
 CROSS JOIN LATERAL (
     SELECT d.objid FROM pg_depend d

@@ -4,10 +4,8 @@ use serde::Deserialize;
 
 use crate::catalog::tables::Table;
 use crate::dialect::ident;
-use crate::error::Result;
-use crate::pg::relation::Privilege;
-use crate::pg::session::Role;
-use crate::pg::spi;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::{self, relation, spi};
 
 #[derive(Deserialize)]
 struct Sequence {
@@ -18,36 +16,50 @@ struct Sequence {
     ascending: bool,
     min: i64,
     max: i64,
+    /// Whether it is part of the table, or the caller could draw as many numbers from it anyway.
+    may_advance: bool,
 }
 
 /// Only ever forwards, because another table may draw from the same sequence.
 pub fn advance(table: &Table) -> Result<()> {
-    for sequence in
-        spi::catalog::<Sequence>(include_str!("../../sql/queries/sequences.sql"), &[&table.oid])?
-    {
-        let Sequence { oid, name, min, max, .. } = &sequence;
-        let column = ident(&sequence.column);
-        let (furthest, reached) = if sequence.ascending { ("max", "<=") } else { ("min", ">=") };
-        let select = format!(
-            "SELECT pg_catalog.{furthest}({column})::int8 AS value FROM {} WHERE {column} BETWEEN {min} AND {max}",
-            table.name.sql()
+    let query = include_str!("../../sql/queries/sequences.sql");
+    spi::catalog::<Sequence>(query, &[&table.oid])?.iter().try_for_each(|sequence| {
+        furthest_key(table, sequence)?.map_or(Ok(()), |key| move_past(sequence, key))
+    })
+}
+
+/// Of the keys that the sequence could give. It runs as the table's owner, so every operator is
+/// qualified: on a `numeric` column, one in the schema `public` could match better.
+fn furthest_key(table: &Table, sequence: &Sequence) -> Result<Option<i64>> {
+    let Sequence { min, max, .. } = sequence;
+    let column = ident(&sequence.column);
+    let furthest = if sequence.ascending { "max" } else { "min" };
+    let select = format!(
+        "SELECT pg_catalog.{furthest}({column})::int8 AS value FROM {} \
+         WHERE {column} OPERATOR(pg_catalog.>=) {min} AND {column} OPERATOR(pg_catalog.<=) {max}",
+        table.name.sql()
+    );
+    table.owner.maintain(|| spi::one(spi::values(spi::query(&select, &[])?)))
+}
+
+fn move_past(sequence: &Sequence, key: i64) -> Result<()> {
+    let Sequence { oid, name, column, .. } = sequence;
+    let reached = if sequence.ascending { "<=" } else { ">=" };
+    let lagging = format!("FROM {name} WHERE last_value {reached} $1::int8");
+    let as_owner = |sql: &str| {
+        relation::owner(*oid)?.maintain(|| spi::query::<spi::Single<i64>>(sql, &[&key]))
+    };
+    if sequence.may_advance {
+        as_owner(&format!("SELECT pg_catalog.setval({oid}::oid, $1::int8) AS value {lagging}"))?;
+    } else if !as_owner(&format!("SELECT last_value AS value {lagging}"))?.is_empty() {
+        pg::warning(
+            Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("the sequence {name} was not advanced past the loaded keys"),
+            )
+            .with_detail(format!("Its next values may be in column \"{column}\" already."))
+            .with_hint("The caller needs USAGE on a sequence that does not belong to the table."),
         );
-        let Some(key) = table.owner.maintain(|| {
-            spi::one(spi::values(spi::query::<spi::Single<Option<i64>>>(&select, &[])?))
-        })?
-        else {
-            continue;
-        };
-        // An INSERT advances the table's own sequences without any grant, and so does a load.
-        let role = if Privilege::Update.on_table(*oid, table.owner) {
-            table.owner
-        } else {
-            Role::current()
-        };
-        let set = format!(
-            "SELECT pg_catalog.setval({oid}::oid, $1::int8) FROM {name} WHERE last_value {reached} $1::int8"
-        );
-        role.maintain(|| spi::execute(&set, &[&key]))?;
     }
     Ok(())
 }
