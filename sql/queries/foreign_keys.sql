@@ -15,7 +15,9 @@ WITH RECURSIVE touched(oid) AS (
 )
 SELECT k.oid, k.conname AS name, k.conrelid AS "table", k.confrelid AS referenced, k.conindid AS index,
        to_jsonb(k) @> '{"conperiod": true}' AS temporal,  -- a column from version 18
-       k.condeferrable AS deferrable, k.condeferred AS deferred, k.confdeltype IN ('c', 'n', 'd') AS cascades
+       k.condeferrable AS deferrable, k.condeferred AS deferred, k.confdeltype IN ('c', 'n', 'd') AS cascades,
+       EXISTS (SELECT FROM pg_trigger t WHERE t.tgconstraint = k.oid AND t.tgrelid = k.conrelid
+               AND t.tgtype & 4 = 4 AND t.tgenabled = 'D') AS disabled
 FROM pg_constraint k
 JOIN pg_class c ON c.oid = k.conrelid AND c.relkind = 'r'
 WHERE k.oid = ANY (ARRAY(SELECT oid FROM inherited)) AND k.contype = 'f'

@@ -13,6 +13,8 @@ pub struct Key {
     pub key: ForeignKey,
     deferrable: bool,
     deferred: bool,
+    /// By DISABLE TRIGGER ALL, so that it does not bind an INSERT either.
+    disabled: bool,
     /// Whether a DELETE of a referenced row changes the referencing one.
     pub cascades: bool,
 }
@@ -31,7 +33,7 @@ pub fn check(keys: &[Key]) -> Result<()> {
     if session::setting("session_replication_role").is_some_and(|role| role == "replica") {
         return Ok(());
     }
-    for key in keys {
+    for key in keys.iter().filter(|key| !key.disabled) {
         if key.deferrable {
             spi::own::<()>(
                 "INSERT INTO dsgate.key_checks VALUES ($1::oid, $2::bool)",
