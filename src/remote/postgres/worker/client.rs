@@ -51,6 +51,11 @@ impl Client {
                 Err(error) if !error.is_remote() => return Err(error),
                 Err(error) => failure = failure.or(Some(error)),
             }
+            if let Some(problem) = tls.misconfiguration() {
+                return Err(Error::new(SqlState::CONFIG_FILE_ERROR, format!("cannot set up TLS for server {}", login.server))
+.with_detail(problem)
+.with_hint("Check its ssl options. The database server's user must be able to read their files."));
+            }
             // Then the second attempt would be the first again.
             if *encryption == Encryption::IfOffered && !connector.tls_was_offered() {
                 break;

@@ -107,6 +107,11 @@ impl Tls {
         })
     }
 
+    /// What is wrong with the files and options here, once a server has offered TLS.
+    pub fn misconfiguration(&self) -> Option<&str> {
+        self.connector.get()?.as_ref().err().map(String::as_str)
+    }
+
     pub fn connector(&self, host: &str) -> Result<TlsConnector, Failure> {
         let connector =
             self.connector.get_or_init(|| self.build().map_err(|error| error.to_string()));
