@@ -6,19 +6,34 @@
 //!
 //! Everything runs inside `scripts/sandbox`, which provides PostgreSQL and cleans up.
 
+mod certificates;
 mod cluster;
 mod daemon;
 mod database;
 pub mod demo;
+mod pgbouncer;
+pub mod process;
+mod proxy;
+mod random_table;
+mod replication;
+mod roadblock;
+pub mod sample_types;
 pub mod sandbox;
 mod session;
+mod staging;
 mod wait;
 mod warehouse;
 
+pub use certificates::{Authority, Certificate};
 pub use cluster::{Cluster, ClusterBuilder, HOST, SUPERUSER};
 pub use daemon::{Daemon, free_port};
 pub use database::{Database, Role};
+pub use pgbouncer::PgBouncer;
+pub use proxy::{Fault, Proxy};
+pub use random_table::RandomTable;
+pub use roadblock::Roadblock;
 pub use serde_json::{Value, json};
 pub use session::{Notice, Session, SqlError, literal};
+pub use staging::{Loader, Staging, quoted};
 pub use wait::{wait_until, wait_until_within};
 pub use warehouse::{Transport, Warehouse, WarehouseBuilder};

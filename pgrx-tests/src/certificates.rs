@@ -1,0 +1,40 @@
+//! A private certificate authority, made with the `openssl` program.
+
+use std::path::PathBuf;
+
+use crate::sandbox;
+
+/// The paths of a certificate and its key, which the servers' user can read.
+pub struct Certificate {
+    pub path: String,
+    pub key: String,
+}
+
+pub struct Authority {
+    pub root: Certificate,
+}
+
+impl Authority {
+    pub fn named(name: &str) -> Self {
+        Self { root: create(name, &[]) }
+    }
+
+    /// `alternative_name` is as openssl writes it: `DNS:localhost` or `IP:127.0.0.1`.
+    pub fn issue(&self, common_name: &str, alternative_name: &str) -> Certificate {
+        let names = format!("subjectAltName={alternative_name}");
+        let signer = ["-CA", &self.root.path, "-CAkey", &self.root.key];
+        let extensions = ["-addext", "basicConstraints=CA:FALSE", "-addext", &names];
+        create(common_name, &[signer, extensions].concat())
+    }
+}
+
+fn create(common_name: &str, options: &[&str]) -> Certificate {
+    let directory = sandbox::new_directory("certificate");
+    let text = |path: PathBuf| path.display().to_string();
+    let (path, key) = (text(directory.join("certificate")), text(directory.join("key")));
+    let mut openssl = sandbox::command("openssl");
+    openssl.args(["req", "-x509", "-nodes", "-days", "2", "-subj", &format!("/CN={common_name}")]);
+    openssl.args(["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:prime256v1"]);
+    sandbox::output_of(openssl.args(["-out", &path, "-keyout", &key]).args(options));
+    Certificate { path, key }
+}
