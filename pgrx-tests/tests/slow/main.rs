@@ -1,1 +1,3 @@
 //! Client tests that take too long for `make test`. `make test-slow` runs them.
+
+mod endurance;

@@ -1,0 +1,7 @@
+//! What dsgate does to production, and how it copes with what production does.
+
+mod identity;
+mod locks;
+mod privileges;
+mod sessions;
+mod topologies;

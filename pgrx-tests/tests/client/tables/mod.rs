@@ -1,0 +1,10 @@
+//! The tables of real warehouses, as targets and on production.
+
+mod columns;
+mod constraints;
+mod foreign_keys;
+mod indexes;
+mod kinds;
+mod modes;
+mod sequences;
+mod triggers;

@@ -1,0 +1,5 @@
+//! Values arrive identical, by every transport and loader.
+
+mod encodings;
+mod settings;
+mod types;
