@@ -84,8 +84,10 @@ impl Transfer {
         let name = &order.table.name;
         let source = session.open_table(name, order.table.has_children).map_err(|error| {
             match error.state {
-                // A materialised view that was never refreshed.
-                SqlState::NOT_IN_PREREQUISITE_STATE => Stop::sorting(error, Reason::TableEmpty),
+                // A materialised view that was never refreshed, or an unlogged table on a standby.
+                SqlState::NOT_IN_PREREQUISITE_STATE | SqlState::FEATURE_NOT_SUPPORTED => {
+                    Stop::sorting(error, Reason::TableEmpty)
+                }
                 _ => error.into(),
             }
         })?;

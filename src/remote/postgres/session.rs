@@ -48,6 +48,7 @@ impl Session {
                 &protocol::Request::Postgres(Request::Open { login, probe }),
                 connection.options.connect_timeout() * hosts,
             )
+            .map_err(limited_by("connect_timeout"))
         })?;
         Ok(Self {
             link,
@@ -73,11 +74,15 @@ impl Session {
     /// leaves nothing behind in a pooled connection. It takes no snapshot yet, unless given one.
     pub(super) fn begin_sql(&self, snapshot: Option<&str>) -> String {
         let lock_timeout = self.connection.lock_timeout().as_millis().to_string();
+        // Ends a query that sends nothing, and frees its locks, once this side is gone without a
+        // cancel. Other systems refuse the setting.
+        let check_interval = if self.greeting.version_text.contains("linux") { "1s" } else { "0" };
         let own = [
             (0, "statement_timeout", "0"),
             (10, "idle_in_transaction_session_timeout", "0"),
             (17, "transaction_timeout", "0"),
             (0, "lock_timeout", &lock_timeout),
+            (14, "client_connection_check_interval", check_interval),
             (10, "row_security", if self.is_production { "off" } else { "on" }),
             (0, "client_min_messages", "error"),
             (0, "synchronize_seqscans", "off"),
@@ -167,7 +172,9 @@ impl Session {
         let limits = [self.stall_timeout(), self.connection.lock_timeout()];
         let patience =
             if limits.contains(&Duration::ZERO) { Duration::ZERO } else { limits.iter().sum() };
-        self.link.ask(&protocol::Request::Postgres(request), patience)
+        self.link
+            .ask(&protocol::Request::Postgres(request), patience)
+            .map_err(limited_by("stall_timeout plus lock_timeout"))
     }
 
     /// `lock` is what a further stream must lock, without waiting: it could queue behind a TRUNCATE
@@ -198,7 +205,7 @@ impl Session {
     }
 
     pub(super) fn next_rows(&mut self, take: impl FnOnce(&[u8]) -> Result<()>) -> Result<bool> {
-        self.link.next_rows(self.stall_timeout(), take)
+        self.link.next_rows(self.stall_timeout(), take).map_err(limited_by("stall_timeout"))
     }
 
     /// Why the other side's tuples could not be used here, whatever it has installed.
@@ -240,6 +247,16 @@ impl Session {
         )
         .with_detail(self.native_obstacle().unwrap_or(missing))
         .with_hint("Set the server's option transport to 'auto'."))
+    }
+}
+
+/// Has a time-out name the option that sets it.
+fn limited_by(option: &str) -> impl Fn(Error) -> Error {
+    move |mut error| {
+        if error.state == SqlState::TIMED_OUT {
+            error.message = format!("{} ({option})", error.message);
+        }
+        error
     }
 }
 
