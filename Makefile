@@ -3,6 +3,7 @@
 DEBIAN_PG_CONFIG := /usr/lib/postgresql/15/bin/pg_config
 PG_CONFIG ?= $(if $(wildcard /etc/debian_version),$(DEBIAN_PG_CONFIG),pg_config)
 CARGO_TARGET_DIR ?= target
+OTHER ?= 18
 
 # A cargo that scripts/setup has just installed is not on the caller's PATH yet.
 export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
@@ -17,13 +18,15 @@ PG_MAJOR = $(shell $(PGRX_PG_CONFIG_PATH) --version | sed -E 's/^[^0-9]*([0-9]+)
 FEATURES = --no-default-features --features pg$(PG_MAJOR)
 DEBUG_LIBRARY := $(CARGO_TARGET_DIR)/debug/libdsgate.so
 RELEASE_LIBRARY := $(CARGO_TARGET_DIR)/release/libdsgate.so
+PACKAGES := $(CARGO_TARGET_DIR)/package
 CLIENT_TESTS := cargo test --locked -p dsgate-tests
+CORE_TESTS := anonymisation:: fallback:: installation:: staging:: tables:: transactions:: values::
 
-.PHONY: help setup debug release install lint test test-slow demo bench
+.PHONY: help setup debug release install package lint test test-slow test-versions test-packages demo bench
 .NOTPARALLEL:
 
 help: ## List the targets
-	@sed -nE 's/^([a-z-]+):.*## (.*)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-10s %s\n", $$1, $$2}'
+	@sed -nE 's/^([a-z-]+):.*## (.*)/\1|\2/p' Makefile | awk -F'|' '{printf "make %-14s %s\n", $$1, $$2}'
 
 setup: ## Install what the build and the tests need and is missing (Debian, Ubuntu)
 	@scripts/setup test
@@ -38,6 +41,10 @@ release: ## Build the optimised library
 install: release ## Install into the PostgreSQL of PG_CONFIG=..., below DESTDIR=... if given
 	scripts/install-extension $(RELEASE_LIBRARY) "$(DESTDIR)"
 
+package: release ## Build a .deb and a tarball under target/package
+	rm -rf $(PACKAGES)
+	scripts/package $(RELEASE_LIBRARY) $(PACKAGES)
+
 lint: ## Check formatting, clippy, and that pg_sys stays in src/pg/
 	@scripts/setup lint
 	cargo fmt --all --check
@@ -51,6 +58,20 @@ test: debug ## Run the unit tests and the client tests; T=name runs those whose 
 
 test-slow: debug ## Run the client tests that take minutes; T=name as above
 	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test slow -- $(T)
+
+# The other version's library is set aside, as the next build takes its place.
+test-versions: ## Run the core tests on PostgreSQL OTHER=18, and copy between it and this version
+	other=$$(scripts/find-postgres $(OTHER)) && library=$(CARGO_TARGET_DIR)/libdsgate-pg$(OTHER).so && \
+	$(MAKE) --no-print-directory test PG_CONFIG=$$other T="$(CORE_TESTS)" && cp $(DEBUG_LIBRARY) $$library && \
+	$(MAKE) --no-print-directory debug && \
+	PGRX_PG_CONFIG_PATH=$$other scripts/sandbox $$library env PGRX_PG_CONFIG_PATH=$(PGRX_PG_CONFIG_PATH) \
+		scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test versions
+
+test-packages: package ## Run the README's example from the .deb, the tarball and a fresh clone
+	for method in deb tarball clone; do \
+		scripts/sandbox $(RELEASE_LIBRARY) scripts/install-from $$method $(PACKAGES) \
+			$(CLIENT_TESTS) --test client -- manual::the_readme_example || exit; \
+	done
 
 demo: debug ## Show a plan, a masked load and a fallback on throw-away databases
 	@scripts/sandbox $(DEBUG_LIBRARY) cargo run --locked --quiet -p dsgate-tests --example demo

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard, PoisonError};
 
 use crate::sandbox::{self, output_of, postgres_command};
@@ -30,13 +31,16 @@ host all,replication all      127.0.0.1/32 scram-sha-256
 /// Copying a data directory is several times as fast as initdb.
 static PRISTINE_DATA: LazyLock<PathBuf> = LazyLock::new(|| {
     let data = sandbox::new_directory("pristine");
-    initdb(&data, &[]);
+    initdb(postgres_command, &data, &[]);
     data
 });
 
-fn initdb(data: &Path, options: &[String]) {
+/// Makes the command for a program of one PostgreSQL installation.
+type Programs = fn(&str) -> Command;
+
+fn initdb(programs: Programs, data: &Path, options: &[String]) {
     let defaults = ["--no-sync", "--auth=reject", "--encoding=UTF8", "--locale=C", "-U", SUPERUSER];
-    output_of(postgres_command("initdb").args(defaults).args(options).arg(data));
+    output_of(programs("initdb").args(defaults).args(options).arg(data));
 }
 
 /// Describes a cluster before its first start.
@@ -48,6 +52,7 @@ pub struct ClusterBuilder {
     files: Vec<(String, Vec<u8>)>,
     backup_of: Option<Cluster>,
     is_standby: bool,
+    is_other_version: bool,
 }
 
 impl ClusterBuilder {
@@ -86,7 +91,18 @@ impl ClusterBuilder {
         self.clone_of(primary)
     }
 
+    /// Runs the second PostgreSQL of `make test-versions`.
+    pub fn other_version(mut self) -> Self {
+        self.is_other_version = true;
+        self
+    }
+
+    fn programs(&self) -> Programs {
+        if self.is_other_version { sandbox::other_postgres_command } else { postgres_command }
+    }
+
     pub fn start(self) -> Cluster {
+        let programs = self.programs();
         let directory = sandbox::new_directory("cluster");
         let data = directory.join("data");
         self.create_data_directory(&data);
@@ -99,11 +115,16 @@ impl ClusterBuilder {
         // Another run may take the port between the probe and the start.
         let started = (0..3).find_map(|_| {
             let port = free_port();
-            start_postmaster(&directory, port).map(|postmaster| (port, postmaster))
+            start_postmaster(programs, &directory, port).map(|postmaster| (port, postmaster))
         });
         let (port, postmaster) =
             started.unwrap_or_else(|| panic!("PostgreSQL did not start:\n{}", log_in(&directory)));
-        Cluster(Arc::new(Instance { directory, port, postmaster: Mutex::new(Some(postmaster)) }))
+        Cluster(Arc::new(Instance {
+            programs,
+            directory,
+            port,
+            postmaster: Mutex::new(Some(postmaster)),
+        }))
     }
 
     fn create_data_directory(&self, data: &Path) {
@@ -112,18 +133,18 @@ impl ClusterBuilder {
             backup.args(["--no-sync", "--checkpoint=fast", "-d", &original.conninfo("postgres")]);
             backup.args(self.is_standby.then_some("--write-recovery-conf"));
             output_of(backup.arg("-D").arg(data));
-        } else if self.initdb_options.is_empty() {
+        } else if self.initdb_options.is_empty() && !self.is_other_version {
             output_of(sandbox::command("cp").arg("-a").arg(&*PRISTINE_DATA).arg(data));
         } else {
-            initdb(data, &self.initdb_options);
+            initdb(self.programs(), data, &self.initdb_options);
         }
     }
 }
 
 /// Returns once the server accepts connections, or `None` if it exits first.
-fn start_postmaster(directory: &Path, port: u16) -> Option<Daemon> {
+fn start_postmaster(programs: Programs, directory: &Path, port: u16) -> Option<Daemon> {
     let data = directory.join("data");
-    let mut command = postgres_command("postgres");
+    let mut command = programs("postgres");
     command.arg("-D").arg(&data).args(["-p", &port.to_string()]);
     let mut postmaster = Daemon::spawn(&mut command, &directory.join("server.log"));
     let pid = postmaster.pid().to_string();
@@ -141,6 +162,7 @@ fn log_in(directory: &Path) -> String {
 }
 
 struct Instance {
+    programs: Programs,
     directory: PathBuf,
     port: u16,
     postmaster: Mutex<Option<Daemon>>,
@@ -232,7 +254,7 @@ impl Cluster {
 
     /// Starts a stopped cluster on its former port. Sessions must [`Session::reconnect`].
     pub fn start(&self) {
-        let postmaster = start_postmaster(&self.0.directory, self.port());
+        let postmaster = start_postmaster(self.0.programs, &self.0.directory, self.port());
         assert!(postmaster.is_some(), "PostgreSQL did not start:\n{}", self.log());
         *self.postmaster() = postmaster;
     }

@@ -76,6 +76,11 @@ pub fn postgres_command(name: &str) -> Command {
     command(postgres_program(name))
 }
 
+/// The same for the installation of an enclosing sandbox.
+pub fn other_postgres_command(name: &str) -> Command {
+    command(path_from_environment("DSGATE_OUTER_BINDIR").join(name))
+}
+
 /// Runs a command that must succeed, and returns its standard output.
 #[track_caller]
 pub fn output_of(command: &mut Command) -> String {

@@ -1,0 +1,58 @@
+//! The extension's SQL objects, and the chain of scripts that upgrades them.
+
+use dsgate_tests::{Database, Warehouse};
+
+const MEMBERS: &str =
+    "pg_depend d JOIN pg_extension e ON e.oid = d.refobjid AND e.extname = 'dsgate'
+    AND d.refclassid = 'pg_extension'::regclass AND d.deptype = 'e'";
+
+/// Every object of the extension, with its definition, comment and privileges.
+fn definitions(database: &Database) -> Vec<String> {
+    database.rows(&format!(
+        "SELECT pg_describe_object(d.classid, d.objid, 0), obj_description(d.objid, d.classid::regclass::text),
+                (SELECT concat(pg_get_functiondef(oid), proacl) FROM pg_proc WHERE oid = d.objid AND prokind <> 'a'),
+                (SELECT concat(pg_get_viewdef(oid), relacl, oid = ANY (e.extconfig)) FROM pg_class WHERE oid = d.objid),
+                ARRAY(SELECT concat_ws(' ', attname, format_type(atttypid, atttypmod), attnotnull, pg_get_expr(adbin, adrelid))
+                      FROM pg_attribute LEFT JOIN pg_attrdef ON (adrelid, adnum) = (attrelid, attnum)
+                      WHERE attrelid = d.objid AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+                ARRAY(SELECT pg_get_constraintdef(oid) FROM pg_constraint WHERE conrelid = d.objid ORDER BY 1),
+                ARRAY(SELECT pg_get_indexdef(indexrelid) FROM pg_index WHERE indrelid = d.objid ORDER BY 1)
+         FROM {MEMBERS} ORDER BY 1"
+    ))
+}
+
+#[test]
+fn every_object_has_a_comment() {
+    let dev = Warehouse::default().dev;
+    // Row types, array types and identity sequences come with their tables.
+    let uncommented = dev.rows(&format!(
+        "SELECT pg_describe_object(d.classid, d.objid, 0) FROM {MEMBERS}
+         WHERE obj_description(d.objid, d.classid::regclass::text) IS NULL
+           AND NOT EXISTS (SELECT FROM pg_depend part WHERE (part.classid, part.objid) = (d.classid, d.objid) AND part.deptype IN ('i', 'a'))"
+    ));
+    assert_eq!(uncommented, Vec::<String>::new());
+}
+
+#[test]
+fn each_version_upgrades_to_the_same_as_a_fresh_install_and_keeps_its_data() {
+    let fresh = Warehouse::default().dev;
+    let versions =
+        fresh.rows("SELECT version FROM pg_available_extension_versions WHERE name = 'dsgate'");
+    assert!(versions.contains(&env!("CARGO_PKG_VERSION").to_owned()), "{versions:?}");
+    let single_steps =
+        fresh.count("pg_extension_update_paths('dsgate') WHERE path = source || '--' || target");
+    assert_eq!(single_steps as usize, versions.len() - 1, "the scripts must form one chain");
+
+    for version in versions {
+        let upgraded = fresh.cluster.create_database("upgraded");
+        upgraded.execute(&format!(
+            "CREATE EXTENSION dsgate VERSION '{version}';
+             INSERT INTO dsgate.settings VALUES ('anonymize', 'on');
+             CREATE SERVER kept FOREIGN DATA WRAPPER dsgate OPTIONS (host 'h', stageFromDB '9');
+             ALTER EXTENSION dsgate UPDATE;
+             ALTER SERVER kept OPTIONS (ADD port '1')"
+        ));
+        assert_eq!(definitions(&upgraded), definitions(&fresh), "from {version}");
+        assert_eq!(upgraded.table("dsgate.settings"), ["anonymize|on"]);
+    }
+}
