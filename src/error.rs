@@ -99,7 +99,7 @@ pub struct Report {
     pub hint: Option<String>,
     pub context: Option<String>,
     pub subject: Subject,
-    /// The character of a remote statement that the error points at, from 1.
+    /// The character of a statement that the error points at, from 1.
     pub position: Option<u32>,
     /// Keeps the failing statement out of the server log, because it holds a secret.
     pub hide_statement: bool,
@@ -145,6 +145,11 @@ impl Error {
     /// Puts `what` in front of the message.
     pub fn about(mut self, what: impl fmt::Display) -> Self {
         self.message = format!("{what}: {}", self.message);
+        self
+    }
+
+    pub fn hiding_statement(mut self) -> Self {
+        self.hide_statement = true;
         self
     }
 

@@ -1,8 +1,8 @@
 //! The action: what a caller asks `plan` and `run` to do.
 
 mod json;
-#[allow(dead_code, unused_imports)]
 pub mod parameters;
+pub mod s2px;
 #[allow(dead_code)]
 pub mod template;
 pub mod values;
@@ -47,6 +47,14 @@ impl LoadMode {
     }
 }
 
+/// Whether a load asks for all of its source, or for a window of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LoadType {
+    Full,
+    Delta,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct ObjectType(pub i32);
 
@@ -74,7 +82,6 @@ pub struct DataObject {
 pub struct Action {
     /// The JSON as it came, but for secret values. It is what modules receive and answers show.
     pub original: Box<RawValue>,
-    #[allow(dead_code)]
     pub parameters: Parameters,
     pub command: Command,
     pub module_class: String,
@@ -89,6 +96,7 @@ pub struct Action {
     pub on_fallback: OnFallback,
     pub stage_mode: Option<LoadMode>,
     pub stage_where: Option<String>,
+    pub load_type: Option<LoadType>,
 }
 
 const KEYS: &[&str] = &[
@@ -106,22 +114,39 @@ const KEYS: &[&str] = &[
     "stageWhere",
     "parameters",
     "valueFiles",
+    "loadType",
 ];
 
 pub const TRUNCATE_BEFORE: &str = "Truncate Before";
 pub const LOOP_QUERY: &str = "Loop Query";
+const LOOP_CONNECTION: &str = "Loop Connection";
+pub const BATCH_SIZE: &str = "Batch Size";
 
 impl Action {
     /// Without parameter sets.
+    #[cfg(test)]
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_with(text, Parameters::default())
     }
 
     /// The action's own values and value files are added to `parameters`.
     pub fn parse_with(text: &str, parameters: Parameters) -> Result<Self> {
-        let mut value = json::parse(text)?;
+        let value = json::parse(text)?;
         let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
         let (parameters, original) = values::read(&root, text, parameters)?;
+        Self::read(value, original, parameters)
+    }
+
+    /// One round of its loop, which appends.
+    pub fn for_round(&self, variables: Vec<(String, parameters::Value)>) -> Result<Self> {
+        let parameters = variables
+            .into_iter()
+            .fold(self.parameters.clone(), |all, (name, value)| all.with(&name, value));
+        let value = values::without_loop(json::parse(self.original.get())?);
+        Self::read(value, self.original.clone(), parameters)
+    }
+
+    fn read(mut value: Value, original: Box<RawValue>, parameters: Parameters) -> Result<Self> {
         values::resolve(&mut value, &parameters)?;
         let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
         let commands = [("Run", Command::Run), ("Validate", Command::Validate)];
@@ -161,6 +186,9 @@ impl Action {
                 .unwrap_or(OnFallback::Run),
             stage_mode: root.get("stageMode", |node| node.choice(&modes))?,
             stage_where: text_of(&root, "stageWhere")?,
+            load_type: root.get("loadType", |node| {
+                node.choice(&[("full", LoadType::Full), ("delta", LoadType::Delta)])
+            })?,
         };
         action.truncate_before()?;
         for target in action.table_targets() {
@@ -180,10 +208,21 @@ impl Action {
     }
 
     /// An attribute's text as written, unless it is blank.
-    #[allow(dead_code)]
     pub fn attribute(&self, name: &str) -> Result<Option<String>> {
         let text = |node: &Node<'_>| node.scalar().map_or_else(|| node.text().map(Into::into), Ok);
         Ok(self.attribute_node().open_object()?.get(name, text)?.filter(|text| !text.is_empty()))
+    }
+
+    pub fn loops_on_target(&self) -> Result<bool> {
+        let read = |node: &Node<'_>| node.choice(&[("source", false), ("target", true)]);
+        Ok(self.attribute_node().open_object()?.get(LOOP_CONNECTION, read)?.unwrap_or(false))
+    }
+
+    pub fn batch_size(&self) -> Result<Option<usize>> {
+        self.attribute_node().open_object()?.get(BATCH_SIZE, |node| {
+            let size = usize::try_from(node.integer()?).ok().filter(|size| *size > 0);
+            size.ok_or_else(|| node.invalid("must be at least 1", "Give a number of rows."))
+        })
     }
 
     fn truncate_before(&self) -> Result<Option<bool>> {
@@ -201,7 +240,9 @@ impl Action {
 
     /// For built-in modules: a misspelt `Truncate Before` must not empty a table.
     pub fn allow_only_attributes(&self, known: &[&str]) -> Result<()> {
-        self.attribute_node().object(known).map(drop)
+        let of_every_module = [LOOP_QUERY, LOOP_CONNECTION, BATCH_SIZE];
+        self.attribute_node().object(&[known, &of_every_module].concat())?;
+        self.batch_size().map(drop)
     }
 }
 

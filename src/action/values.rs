@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::json::{Node, Object};
 use super::parameters::{Context, HIDDEN, Parameters, Value, is_name};
-use super::{LOOP_QUERY, TRUNCATE_BEFORE, invalid};
+use super::{BATCH_SIZE, LOOP_CONNECTION, LOOP_QUERY, TRUNCATE_BEFORE, invalid};
 use crate::dialect::fold_key;
 use crate::error::{Error, Result};
 
@@ -15,7 +15,7 @@ type Members<'a> = BTreeMap<String, &'a RawValue>;
 
 const KEY: &str = "parameters";
 
-fn members(json: &str) -> Result<Members<'_>> {
+pub fn members(json: &str) -> Result<Members<'_>> {
     serde_json::from_str(json).map_err(Error::internal)
 }
 
@@ -117,7 +117,7 @@ pub fn resolve(action: &mut Json, parameters: &Parameters) -> Result<()> {
             "stagewhere" => fill(value, Context::Sql, &path)?,
             "attributes" => {
                 for (name, value) in value.as_object_mut().into_iter().flatten() {
-                    if fold_key(name) == fold_key(TRUNCATE_BEFORE) {
+                    if is_one_of(name, &[TRUNCATE_BEFORE, BATCH_SIZE, LOOP_CONNECTION]) {
                         fill(value, Context::Plain, &format!("{path}.\"{name}\""))?;
                     }
                 }
@@ -137,8 +137,31 @@ pub fn resolve(action: &mut Json, parameters: &Parameters) -> Result<()> {
     Ok(())
 }
 
+/// The parameters of an action of which nothing else matters.
+pub fn of_action(text: &str, parameters: Parameters) -> Result<Parameters> {
+    let value = super::json::parse(text)?;
+    let root = Node { value: &value, path: "$".into() }.object(super::KEYS)?;
+    Ok(read(&root, text, parameters)?.0)
+}
+
+fn is_one_of(key: &str, known: &[&str]) -> bool {
+    known.iter().any(|known| fold_key(known) == fold_key(key))
+}
+
 /// Whether the attributes have a loop, whose variables have no value yet.
 pub fn has_loop(attributes: &Json) -> bool {
-    let mut names = attributes.as_object().into_iter().flat_map(|members| members.keys());
-    names.any(|name| fold_key(name) == fold_key(LOOP_QUERY))
+    let is_blank = |value: &Json| value.as_str().is_none_or(|text| text.trim().is_empty());
+    let mut members = attributes.as_object().into_iter().flatten();
+    members.any(|(name, value)| is_one_of(name, &[LOOP_QUERY]) && !is_blank(value))
+}
+
+/// The action as each round of its loop runs it.
+pub fn without_loop(mut action: Json) -> Json {
+    for (key, value) in action.as_object_mut().into_iter().flatten() {
+        if let (true, Json::Object(attributes)) = (is_one_of(key, &["attributes"]), value) {
+            attributes.retain(|name, _| !is_one_of(name, &[LOOP_QUERY, TRUNCATE_BEFORE]));
+            attributes.insert(TRUNCATE_BEFORE.into(), "N".into());
+        }
+    }
+    action
 }

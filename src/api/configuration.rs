@@ -1,6 +1,6 @@
 use crate::catalog::{connections, modules, settings};
 use crate::dialect::CATALOG_PATH;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::function::{Call, sql_function};
 use crate::pg::{foreign, session};
 
@@ -24,8 +24,5 @@ fn register_module(call: &Call) -> Result<()> {
 
 fn validate_options(call: &Call) -> Result<()> {
     let (options, place) = foreign::validator_arguments(call)?;
-    connections::validate(&options, place).map_err(|mut error| {
-        error.hide_statement = true;
-        error
-    })
+    connections::validate(&options, place).map_err(Error::hiding_statement)
 }

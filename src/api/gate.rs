@@ -1,8 +1,8 @@
 use serde_json::json;
 
 use crate::action::{self, Action};
+use crate::catalog::parameters;
 use crate::catalog::runs::{self, Run};
-use crate::dialect::TableRef;
 use crate::error::Result;
 use crate::gate::Route;
 use crate::import::{self, Answer};
@@ -13,13 +13,13 @@ sql_function!(dsgate_plan = plan);
 sql_function!(dsgate_run = run);
 sql_function!(dsgate_try_stage = try_stage);
 
-pub fn action_argument(call: &Call, index: usize) -> Result<Action> {
+pub fn action_text(call: &Call, index: usize) -> Result<String> {
     // jsonb may take several times the room of its text.
-    Action::parse(
-        &call
-            .bounded_text(index, "action", 8 * action::MAX_BYTES)?
-            .ok_or_else(action::too_large)?,
-    )
+    call.bounded_text(index, "action", 8 * action::MAX_BYTES)?.ok_or_else(action::too_large)
+}
+
+pub fn action_argument(call: &Call, index: usize) -> Result<Action> {
+    Action::parse_with(&action_text(call, index)?, parameters::stored())
 }
 
 fn plan(call: &Call) -> Result<Jsonb<Answer>> {
@@ -33,14 +33,15 @@ fn run(call: &Call) -> Result<Jsonb<Answer>> {
 }
 
 fn try_stage(call: &Call) -> Result<bool> {
-    let target = TableRef::parse(&call.required::<String>(1, "target")?)?;
+    let target = call.required::<String>(1, "target")?;
     let action = json!({
         "moduleClass": REMOTE_CLASS,
         "onFallback": "return",
         "sources": [{"connection": call.required::<String>(0, "source")?}],
-        "targets": [{"name": target.to_string()}],
+        "targets": [{"name": target}],
         "doAnonymize": call.required::<bool>(2, "do_anonymize")?,
         "callerMasks": call.required::<bool>(3, "caller_masks")?,
     });
-    Ok(import::run(&Action::parse(&action.to_string())?)?.route != Route::Original)
+    Ok(import::run(&Action::parse_with(&action.to_string(), parameters::stored())?)?.route
+        != Route::Original)
 }

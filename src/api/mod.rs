@@ -3,4 +3,5 @@
 mod anonymisation;
 mod configuration;
 mod gate;
+mod parameters;
 mod plumbing;

@@ -1,5 +1,7 @@
 //! Foreign servers as connections, with the privilege checks of postgres_fdw.
 
+use super::parameters;
+use crate::action::parameters::{Context, Parameters, references};
 use crate::connection::{Connection, ConnectionId, Login, Options, Place};
 use crate::dialect::{find_name, ident, suggest};
 use crate::error::{Error, Result, SqlState};
@@ -26,15 +28,69 @@ pub fn validate(given: &[(String, String)], place: Option<Place>) -> Result<()> 
         .with_detail("It gives access to the database server's own files, network or identity.")
         .with_hint("Ask a superuser to make this change."));
     }
+    if let Some((name, _)) =
+        given.iter().find(|(name, value)| Options::context_of(name, value).is_some())
+    {
+        require_admin(name)?;
+    }
     options
         .get("ready_query")
+        .filter(|query| references(query).next().is_none())
         .map(|query| parser::query(query, "option \"ready_query\""))
         .transpose()
         .map(drop)
 }
 
+/// Anybody else could sign in with a secret that is not theirs.
+fn require_admin(option: &str) -> Result<()> {
+    let is_admin = "SELECT pg_has_role('dsgate_admin', 'USAGE') AS value";
+    if spi::one(spi::values(spi::catalog(is_admin, &[])?))? {
+        return Ok(());
+    }
+    Err(Error::new(
+        SqlState::INSUFFICIENT_PRIVILEGE,
+        format!("only dsgate_admin may use a parameter in option \"{option}\""),
+    )
+    .with_hint("Ask an administrator to make this change."))
+}
+
+/// The options with their parameters filled in.
+fn resolved(given: &[(String, String)], parameters: &Parameters) -> Result<Vec<(String, String)>> {
+    let resolve = |(name, value): &(String, String)| {
+        let Some(context) = Options::context_of(name, value) else {
+            return Ok((name.clone(), value.clone()));
+        };
+        let what = format!("option \"{name}\"");
+        // Such a value could send the mapping's password to another host.
+        let own = references(value).find(|reference| parameters.has_own(reference.name));
+        if let Some(own) = own.filter(|_| !Role::current().is_superuser()) {
+            return Err(Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                format!("{what}: only a superuser's run may give {} a value of its own", own.name),
+            )
+            .with_hint("Keep the value in a value file, and choose that with valueFiles."));
+        }
+        let value = parameters.resolve(value, context, &what)?;
+        if context == Context::Plain && references(&value).next().is_some() {
+            return Err(Error::new(
+                SqlState::INVALID_PARAMETER,
+                format!("{what}: a parameter's value refers to another"),
+            )
+            .with_hint("Values are taken as they are. Give the value itself."));
+        }
+        Ok((name.clone(), value))
+    };
+    given.iter().map(resolve).collect()
+}
+
 /// The connection, if the caller has USAGE on it.
+#[allow(dead_code)]
 pub fn find(id: &ConnectionId) -> Result<Connection> {
+    find_for(id, &parameters::stored())
+}
+
+/// The same for a run that may choose value files of its own.
+pub fn find_for(id: &ConnectionId, parameters: &Parameters) -> Result<Connection> {
     let server = named(id)?;
     if !server.usable {
         let grant = format!(
@@ -49,13 +105,14 @@ pub fn find(id: &ConnectionId) -> Result<Connection> {
         .with_hint(format!("Its owner can allow it: {grant}.")));
     }
     let options = match server.wrapper.as_str() {
-        "dsgate" => Options::parse(&server.options, Place::Server),
+        "dsgate" => resolved(&server.options, parameters).and_then(|given| Options::parse(&given, Place::Server)),
         "postgres_fdw" => Options::adopt(&server.options, Place::Server),
         other => Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("dsgate cannot use a server of {other}"))
             .with_hint("Create foreign tables on it, and read them through a dsgate server with driver 'local'.")),
     };
     Ok(Connection {
         options: options.map_err(|error| error.about(format!("server {}", server.name)))?,
+        parameters: (server.wrapper == "dsgate").then(|| parameters.clone()),
         oid: server.oid,
         owned_by_superuser: server.owner.is_superuser(),
         name: server.name,
@@ -87,6 +144,11 @@ pub fn login(connection: &Connection) -> Result<Login> {
         let create = format!("CREATE USER MAPPING FOR {role} SERVER {server} OPTIONS (user '...', password '...')");
         error.about(format!("server {}", connection.name)).with_hint(format!("Add one: {create}."))
     })?;
+    let given = match &connection.parameters {
+        Some(parameters) => resolved(&given, parameters)
+            .map_err(|error| error.about(format!("user mapping for server {}", connection.name)))?,
+        None => given,
+    };
     let mapping = Options::adopt(&given, Place::Mapping)?;
 
     let must_use_password =

@@ -4,6 +4,7 @@ pub mod approvals;
 pub mod connections;
 pub mod mask_key;
 pub mod modules;
+pub mod parameters;
 pub mod rules;
 pub mod runs;
 pub mod settings;

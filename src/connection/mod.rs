@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 pub use options::{Options, Place};
 
+use crate::action::parameters::{Context, Parameters};
 use crate::error::{Error, SqlState};
 use crate::gate::Reason;
 
@@ -88,11 +89,18 @@ pub struct Connection {
     pub name: String,
     pub owned_by_superuser: bool,
     pub options: Options,
+    /// For its user mapping. `None` for a postgres_fdw server, whose options dsgate has not checked.
+    pub parameters: Option<Parameters>,
 }
 
 impl Connection {
     pub fn driver(&self) -> Driver {
         self.options.driver()
+    }
+
+    /// How its SQL quotes.
+    pub fn sql_context(&self) -> Context {
+        Context::Sql
     }
 
     pub fn stage_from_db(&self) -> Option<ConnectionId> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Driver;
+use crate::action::parameters::{Context, is_reference, references};
 use crate::action::parse_flag;
 use crate::dialect::{fold_key, suggest};
 use crate::error::{Error, Result, SqlState};
@@ -193,6 +194,22 @@ impl Options {
         Self::parse(&given.iter().filter(concerns).cloned().collect::<Vec<_>>(), place)
     }
 
+    /// How the parameters in this value of an option are filled in, if it has any.
+    pub fn context_of(name: &str, value: &str) -> Option<Context> {
+        references(value).next()?;
+        let spec = spec_of(name)?;
+        match spec.takes {
+            // A password may hold anything, so only a whole one is a reference.
+            Takes::Secret => {
+                (value.starts_with('#') && is_reference(value)).then_some(Context::Credential)
+            }
+            // These decide who may set the other options.
+            _ if ["driver", "password_required"].contains(&spec.name) => None,
+            _ if spec.name == "ready_query" => Some(Context::Sql),
+            _ => Some(Context::Plain),
+        }
+    }
+
     fn specs(&self) -> impl Iterator<Item = &'static Spec> {
         SPECS.iter().filter(|spec| self.0.contains_key(spec.name))
     }
@@ -263,6 +280,10 @@ fn unknown(name: &str, place: Place) -> Error {
 
 /// The value in its usual spelling. An error never repeats it: it may be a misplaced password.
 fn clean(spec: &Spec, given: &str) -> Result<String> {
+    // It is checked when it is used, with its parameters filled in.
+    if Options::context_of(spec.name, given).is_some() {
+        return Ok(given.into());
+    }
     let value = given.trim();
     let (valid, hint) = match spec.takes {
         Takes::Secret => return Ok(given.into()),

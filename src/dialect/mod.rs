@@ -1,6 +1,7 @@
 //! Names, literals and types. This is the one place that quotes.
 
 mod names;
+pub mod shape;
 mod types;
 
 pub use names::{

@@ -1,7 +1,7 @@
 //! The conditions that need only the action and this database.
 
 use super::{Reason, Refusal};
-use crate::action::{Action, Command, ObjectType};
+use crate::action::{Action, Command, LoadType, ObjectType};
 use crate::connection::{Connection, ConnectionId, Driver};
 
 pub struct LocalFacts<'a> {
@@ -69,6 +69,10 @@ pub fn activate(action: &Action, facts: &LocalFacts<'_>) -> Result<ConnectionId,
     match facts.source_databases(action).as_slice() {
         [None] => refuse(Reason::NotConfigured, "the source is this database".into()),
         [Some(source)] => match (source.stage_from_db(), source.clone_from_db()) {
+            (Some(_), _) if action.load_type == Some(LoadType::Delta) => refuse(
+                Reason::DeltaLoad,
+                "this is a delta load, whose window production's copy need not cover".into(),
+            ),
             (Some(production), _) => Ok(production),
             (None, Some(_)) => refuse(
                 Reason::NotConfigured,
@@ -104,7 +108,13 @@ mod tests {
             let oid: u32 = id.to_string().parse().unwrap();
             let given = [("stageFromDB".to_owned(), "9".to_owned())];
             let options = Options::parse(&given[..oid as usize % 2], Place::Server).unwrap();
-            Connection { oid, name: id.server_name(), owned_by_superuser: true, options }
+            Connection {
+                oid,
+                name: id.server_name(),
+                owned_by_superuser: true,
+                options,
+                parameters: Default::default(),
+            }
         };
         let connections: Vec<_> = action
             .sources

@@ -34,6 +34,7 @@ reasons! {
     NotOneTableTarget = "not_one_table_target", "one_table_target";
     NotOneSourceDatabase = "not_one_source_database", "one_source_database";
     NotConfigured = "not_configured", "configured";
+    DeltaLoad = "delta_load", "not_a_delta_load";
     DummyConnection = "dummy_connection", "real_connection";
     ConnectionFailed = "connection_failed", "connected";
     SameDatabase = "same_database", "other_database";

@@ -19,7 +19,7 @@ use crate::dialect::Fragment;
 use crate::error::{Error, Result, SqlState};
 use crate::gate::{self, LocalFacts, Reason, Stop};
 use crate::modules::Module;
-use crate::pg::{parser, session};
+use crate::pg::{self, parser, session};
 use crate::pipeline::Masks;
 use crate::remote::postgres::Session;
 
@@ -42,7 +42,8 @@ pub fn run(action: &Action) -> Result<Answer> {
         if let Some((table, _)) = import.targets.first() {
             run.target = Some(table.name.to_string());
         }
-        let answer = import.decide(&mut |reason| run.decided(reason))?;
+        let answer = pg::catch(|| import.decide(&mut |reason| run.decided(reason)))
+            .map_err(|error| action.parameters.conceal(error))?;
         run.decided(answer.reason);
         run.rows_processed = answer.run.as_ref().and_then(|facts| facts.rows_processed);
         run.anonymized_columns.clone_from(&answer.anonymized_columns);
@@ -79,7 +80,11 @@ impl<'a> Import<'a> {
         let settings = Settings::read()?;
         let module = Module::find(&action.module_class)?;
         let source_object_type = action.source_object_type.or(module.source_object_type);
-        let source_connections = action.sources.iter().map(connection_of).collect::<Result<_>>()?;
+        let source_connections = action
+            .sources
+            .iter()
+            .map(|source| connection_of(source, action))
+            .collect::<Result<_>>()?;
 
         // A module without a source object type reads what is here already, and so is masked already.
         let masks = source_object_type.is_some()
@@ -90,7 +95,7 @@ impl<'a> Import<'a> {
         let needs_targets = source_object_type.is_some() || !module.writes_by_itself()?;
         let (mut targets, mut target_connection) = (Vec::new(), None);
         for target in action.table_targets().filter(|_| needs_targets) {
-            target_connection = connection_of(target)?;
+            target_connection = connection_of(target, action)?;
             target_connection
                 .as_ref()
                 .map(require_this_database)
@@ -146,8 +151,12 @@ impl<'a> Import<'a> {
     }
 }
 
-fn connection_of(object: &DataObject) -> Result<Option<Connection>> {
-    let found = object.connection.as_ref().map(connections::find).transpose();
+fn connection_of(object: &DataObject, action: &Action) -> Result<Option<Connection>> {
+    let found = object
+        .connection
+        .as_ref()
+        .map(|id| connections::find_for(id, &action.parameters))
+        .transpose();
     found.map_err(|error| error.about(format!("{}.connection", object.path)))
 }
 

@@ -19,8 +19,8 @@ use crate::transfer::{self, Order, Transfer};
 
 impl Import<'_> {
     pub(super) fn stage(&self, id: &ConnectionId) -> Result<Answer, Stop> {
-        let production =
-            connections::find(id).map_err(|error| error.about("option stageFromDB"))?;
+        let production = connections::find_for(id, &self.action.parameters)
+            .map_err(|error| error.about("option stageFromDB"))?;
         let mut copy_began = false;
         let is_passing = |stop: &Stop| matches!(stop, Stop::Refused(refusal) if refusal.passing);
         transfer::retrying(|| self.attempt(id, &production, &mut copy_began), is_passing).map_err(

@@ -1,5 +1,6 @@
 //! Puts rows into local tables, within the caller's transaction.
 
+pub mod batches;
 mod columns;
 mod empty;
 pub mod evidence;

@@ -1,6 +1,8 @@
 //! The original imports.
 
-mod remote;
+pub mod code;
+mod looping;
+pub mod remote;
 mod routine;
 
 use serde_json::Value;
@@ -11,6 +13,7 @@ use crate::catalog::tables::Table;
 use crate::connection::{Connection, Transport};
 use crate::dialect::{same_name, suggest};
 use crate::error::{Error, Result, SqlState};
+use crate::load::batches::SmallBatches;
 use crate::load::local::MaskedRows;
 use crate::load::{Load, Loaded, Mapping, Target};
 use crate::pipeline::Masks;
@@ -54,6 +57,13 @@ pub struct Outcome {
     pub transport: Option<Transport>,
     pub masked_columns: Vec<String>,
     pub answer: Option<Value>,
+}
+
+impl Outcome {
+    /// With what the earlier rounds of a loop did.
+    fn after(self, earlier: Self) -> Self {
+        Self { rows: self.rows.zip(earlier.rows).map(|(own, earlier)| own + earlier), ..self }
+    }
 }
 
 impl Module {
@@ -104,7 +114,7 @@ impl Module {
     pub fn run(&self, job: &Job<'_>) -> Result<Outcome> {
         match (self.routine()?, &self.body) {
             (Some(routine), _) => routine::run(&routine, job),
-            (None, Body::Remote) => remote::run(job),
+            (None, Body::Remote) => looping::run(job, remote::run),
             (None, _) => Err(Error::new(
                 SqlState::FEATURE_NOT_SUPPORTED,
                 format!("module {} has no routine", self.class),
@@ -144,6 +154,7 @@ impl Job<'_> {
     /// Masks a module's raw rows and loads them.
     fn load(&self, target: &Target, rows: Box<dyn Rows + '_>) -> Result<Outcome> {
         let (_, masks) = self.only_target()?;
+        let rows = SmallBatches::of(rows, self.action.batch_size()?);
         let masks = masks.of_columns(&Mapping::by_name(&target.table, rows.fields())?.names());
         let rows = if masks.is_empty() {
             rows

@@ -1,14 +1,16 @@
 //! DsModRemote: one SELECT on the source connection, its columns mapped to the target by name.
 
+use serde_json::Value;
+
+use super::code::{Code, Place, schemas_of};
 use super::{Job, Outcome};
 use crate::action::{self, DataObject, TRUNCATE_BEFORE};
 use crate::catalog::{connections, tables};
 use crate::connection::{Connection, Driver};
-use crate::dialect::{Field, Fragment, TableName, ident, list};
+use crate::dialect::{Field, TableName, ident};
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::MapErrors;
 use crate::load::{self, Mapping};
-use crate::pg::parser;
 use crate::pipeline::{Item, Select};
 use crate::remote::Database;
 use crate::remote::postgres::{RemoteTable, Session};
@@ -25,8 +27,8 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
             "Name the connection that the code runs on, like \"sources\": [{\"connection\": 7}].",
         ));
     };
-    let code = job.action.code.as_ref().map(|code| parser::query(code, "$.code")).transpose()?;
-    match database.map(|connection| (connection, connection.driver())) {
+    let code = Code::of_action(job.action, *database)?;
+    let outcome = match database.map(|connection| (connection, connection.driver())) {
         Some((connection, Driver::Postgres)) => from_database(job, connection, code.as_ref()),
         Some((connection, Driver::File | Driver::Http)) => Err(Error::new(
             SqlState::FEATURE_NOT_SUPPORTED,
@@ -40,8 +42,8 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
             ),
         )
         .with_hint("dsgate.plan tells why production's copy was not used.")),
-        None | Some((_, Driver::Local)) => job.load_local(&match code {
-            Some(code) => code.text().to_owned(),
+        None | Some((_, Driver::Local)) => job.load_local(&match &code {
+            Some(code) => code.plan_here().map(|_| code.query.text().to_owned())?,
             None => {
                 let source = only_source(job)?;
                 let oid = tables::require(source.required_table()?)
@@ -49,7 +51,46 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
                 format!("SELECT * FROM {}", tables::Table::read(oid)?.name.sql())
             }
         }),
+    }?;
+    if !job.only_validates() {
+        return Ok(outcome);
     }
+    Ok(Outcome { answer: report(job, *database, code)?, ..outcome })
+}
+
+/// What Validate answers for a source that speaks SQL, once the action has passed.
+fn report(
+    job: &Job<'_>,
+    source: Option<&Connection>,
+    code: Option<Code<'_>>,
+) -> Result<Option<Value>> {
+    let mut session = session_of(source)?;
+    if session.is_none() && source.is_some_and(|source| source.driver() != Driver::Local) {
+        return Ok(None);
+    }
+    let code = match (code, &mut session) {
+        (Some(code), _) => code,
+        (None, Some(session)) => Code::of_table(
+            &open_source(&mut **session, only_source(job)?)?.from,
+            &job.action.parameters,
+        ),
+        (None, None) => {
+            let table = tables::Table::read(tables::require(only_source(job)?.required_table()?)?)?;
+            Code::of_table(&table.name.sql(), &job.action.parameters)
+        }
+    };
+    code.report(&mut session, job.action, source).map(Some)
+}
+
+/// `None` unless the source is another database.
+pub fn session_of(source: Option<&Connection>) -> Result<Place> {
+    let is_database = |source: &&Connection| {
+        !matches!(source.driver(), Driver::Local | Driver::Dummy | Driver::File | Driver::Http)
+    };
+    let open = |source: &Connection| {
+        connect(source).map_err(|error| error.about(format!("source {}", source.name)))
+    };
+    source.filter(is_database).map(open).transpose()
 }
 
 /// The source whose columns are all read when there is no code.
@@ -70,7 +111,7 @@ fn connect(source: &Connection) -> Result<Box<dyn Database>> {
 fn from_database(
     job: &Job<'_>,
     connection: &Connection,
-    code: Option<&Fragment>,
+    code: Option<&Code<'_>>,
 ) -> Result<Outcome> {
     let on_source = |error: Error| {
         if error.is_remote() { error.about(format!("source {}", connection.name)) } else { error }
@@ -81,7 +122,7 @@ fn from_database(
     let table = target.as_ref().map_or(&job.only_target()?.0, |target| &target.table);
 
     let (mut select, whole_table) = match code {
-        Some(code) => (select_of_code(&mut *session, job, code).map_err(on_source)?, None),
+        Some(code) => code.select(&mut *session, &schemas_of(job.action)).map_err(on_source)?,
         None => {
             let source = open_source(&mut *session, only_source(job)?).map_err(on_source)?;
             let item = |column: &crate::gate::structure::Column| Item {
@@ -128,31 +169,5 @@ fn open_source(session: &mut dyn Database, source: &DataObject) -> Result<Remote
             format!("{}: table {name} does not exist", source.path),
         )
         .with_hint("Check the source's schema and name.")
-    })
-}
-
-fn select_of_code(session: &mut dyn Database, job: &Job<'_>, code: &Fragment) -> Result<Select> {
-    // A schema may be written as datasqill writes it, in upper case.
-    let written =
-        job.action.sources.iter().filter_map(|source| source.table.as_ref()?.schema.clone());
-    let schemas: Vec<String> =
-        written.flat_map(|schema| [schema.trim().to_lowercase(), schema]).collect();
-    session.open_schemas(&schemas.iter().map(String::as_str).collect::<Vec<_>>())?;
-
-    let fields = session.describe(code.text()).map_err(|error| match error.position {
-        Some(position) => error.about(format!("$.code, at character {position}")),
-        None => error,
-    })?;
-    // By position, because the result's names need be neither unique nor valid.
-    let aliases: Vec<String> = (1..=fields.len()).map(|number| format!("c{number}")).collect();
-    let from = format!(
-        "{} AS q{}",
-        code.sql(),
-        if aliases.is_empty() { String::new() } else { format!("({})", list(&aliases)) }
-    );
-    Ok(Select {
-        items: aliases.into_iter().zip(fields).map(|(sql, field)| Item { sql, field }).collect(),
-        from,
-        filter: None,
     })
 }

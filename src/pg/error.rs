@@ -27,9 +27,12 @@ unsafe extern "C-unwind" {
 type Texts<T> = [T; 9];
 const SUBJECT_FIELDS: [u8; 5] = *b"stcdn";
 
+/// The SQLSTATE, the position in the statement, and the texts.
+type Raised = (c_int, c_int, Texts<Option<CString>>);
+
 thread_local! {
     /// The last error raised under `catch`, still in the database's encoding.
-    static RAISED: RefCell<Option<(c_int, Texts<Option<CString>>)>> = const { RefCell::new(None) };
+    static RAISED: RefCell<Option<Raised>> = const { RefCell::new(None) };
 }
 
 /// A context callback, which PostgreSQL calls when a report is complete and before it jumps.
@@ -47,6 +50,7 @@ unsafe extern "C-unwind" fn remember(_: *mut c_void) {
             ];
             RAISED.set(Some((
                 d.sqlerrcode,
+                d.cursorpos,
                 texts.map(|text| (!text.is_null()).then(|| CStr::from_ptr(text).into())),
             )));
         }
@@ -60,7 +64,7 @@ fn unpack_state(code: c_int) -> SqlState {
 }
 
 fn remembered() -> Option<Error> {
-    let (code, texts) = RAISED.take()?;
+    let (code, position, texts) = RAISED.take()?;
     let read = |text: CString| {
         let converted = if text.as_bytes().is_ascii() {
             None
@@ -74,6 +78,7 @@ fn remembered() -> Option<Error> {
     let mut error = Error::new(unpack_state(code), message.unwrap_or_default());
     (error.detail, error.hint, error.context) = (detail, hint, context);
     error.subject = Subject { schema, table, column, data_type, constraint };
+    error.position = u32::try_from(position).ok().filter(|position| *position > 0);
     Some(error)
 }
 

@@ -67,12 +67,16 @@ pub fn execute(sql: &str, parameters: Parameters<'_>) -> Result<()> {
 }
 
 /// Runs a statement that reads `spool` by its name.
-pub(super) fn execute_over(sql: &str, spool: &Spool) -> Result<()> {
+pub(super) fn query_over<T: DeserializeOwned>(sql: &str, spool: &Spool) -> Result<Vec<T>> {
     connected(|| {
         // SAFETY: connected, and the spool outlives the connection.
         unsafe { pg_sys::SPI_register_relation(spool.as_relation()) };
-        run::<serde::de::IgnoredAny>(prepare(sql, 0, 0)?, &[]).map(drop)
+        run(prepare(sql, 0, 0)?, &[])
     })
+}
+
+pub(super) fn execute_over(sql: &str, spool: &Spool) -> Result<()> {
+    query_over::<serde::de::IgnoredAny>(sql, spool).map(drop)
 }
 
 /// A row with one column, named `value`.

@@ -25,7 +25,7 @@ pub fn storage(data_type: DataType) -> Storage {
     Storage { length: u16::try_from(length).ok(), align }
 }
 
-pub(super) fn type_name(data_type: DataType) -> String {
+pub fn type_name(data_type: DataType) -> String {
     // SAFETY: the result is a C string.
     unsafe {
         text::optional(pg_sys::format_type_with_typemod(data_type.oid.into(), data_type.modifier))

@@ -7,6 +7,19 @@ use crate::error::Result;
 use crate::pipeline::{Key, Select};
 use crate::wire::Rows;
 
+pub const RELATIONS_READ_QUERY: &str = include_str!("../../sql/queries/relations_read.sql");
+
+/// A relation that a query reads, by its name or through a view.
+#[derive(serde::Deserialize)]
+pub struct RelationRead {
+    pub name: TableName,
+    /// Neither a view nor a foreign table.
+    pub is_table: bool,
+    pub is_on_path: bool,
+    /// It got new files after this read's snapshot was taken.
+    pub is_rewritten: bool,
+}
+
 /// Dropping it releases whatever it holds on the other side.
 pub trait Database {
     fn connection(&self) -> &Connection;
@@ -26,6 +39,11 @@ pub trait Database {
 
     /// Lets the ready masks of the read that has started find their key.
     fn lend_key(&mut self, key: &Key) -> Result<()>;
+
+    /// What the queries described in this read use, if the database can tell.
+    fn relations_read(&mut self, _schemas: &[String]) -> Result<Option<Vec<RelationRead>>> {
+        Ok(None)
+    }
 
     /// Known once a read has started.
     fn transport(&self) -> Result<Transport>;

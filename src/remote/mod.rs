@@ -12,4 +12,4 @@ mod protocol;
 mod rows;
 mod worker;
 
-pub use database::Database;
+pub use database::{Database, RELATIONS_READ_QUERY, RelationRead};

@@ -15,7 +15,7 @@ use std::rc::Rc;
 
 use reference::Reference;
 pub use reference::{is_name, is_reference, references};
-pub use sets::Stored;
+pub use sets::{Stored, looks_secret};
 pub use sql::token_starts;
 pub use value::Value;
 
@@ -34,6 +34,7 @@ pub enum Context {
     /// A URL's path and query, or a form body.
     Url,
     /// An OData expression, before it is encoded for a URL.
+    #[allow(dead_code)]
     OData,
     Header,
     Json,
@@ -67,6 +68,7 @@ pub struct Parameters {
     value_files: Vec<(String, String)>,
     /// Each form in which a secret has been written.
     revealed: Rc<RefCell<Vec<String>>>,
+    refuses_secrets: bool,
 }
 
 impl std::fmt::Debug for Parameters {
@@ -92,7 +94,12 @@ impl Parameters {
     /// The store is read at the first reference to a set, if there is one.
     pub fn new(store: Store) -> Self {
         let (stored, own, value_files, revealed) = Default::default();
-        Self { store, stored, own, value_files, revealed }
+        Self { store, stored, own, value_files, revealed, refuses_secrets: false }
+    }
+
+    /// For a result that the caller gets to see.
+    pub fn without_secrets(self) -> Self {
+        Self { refuses_secrets: true, ..self }
     }
 
     /// Gives the run a value of its own, which beats any other of that name.
@@ -165,6 +172,7 @@ impl Parameters {
     }
 
     /// The value of `x` or `Set.x`, unless it is secret.
+    #[allow(dead_code)]
     pub fn value(&self, name: &str) -> Result<Value> {
         self.value_in(name, Context::Plain)
     }
@@ -183,7 +191,7 @@ impl Parameters {
         let set = self.set(set)?;
         let secret = set.is_secret(parameter)?;
         let value = own.map_or_else(|| set.value(parameter), Ok)?;
-        if secret && !context.takes_secrets() {
+        if secret && (self.refuses_secrets || !context.takes_secrets()) {
             return Err(Error::new(
                 SqlState::INSUFFICIENT_PRIVILEGE,
                 format!("the secret parameter {name} cannot be used here"),

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Value, unknown};
-use crate::dialect::{same_name, suggest};
+use crate::dialect::{fold_key, same_name, suggest};
 use crate::error::Result;
 
 /// A parameter's default, or its value in one value file. It has no `Debug`, as it may be secret.
@@ -86,4 +86,22 @@ impl<'a> Set<'a> {
 
 fn is_optional(parameter: &str) -> bool {
     same_name(parameter, "schema")
+}
+
+/// Whether a new parameter of this name is secret unless its maker says otherwise.
+pub fn looks_secret(name: &str) -> bool {
+    let name = fold_key(name);
+    [
+        "password",
+        "passwort",
+        "passwd",
+        "passphrase",
+        "pwd",
+        "secret",
+        "token",
+        "apikey",
+        "privatekey",
+    ]
+    .iter()
+    .any(|word| name.ends_with(word))
 }

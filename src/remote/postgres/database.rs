@@ -1,11 +1,11 @@
 //! A PostgreSQL session as a database that is read.
 
-use super::{RemoteRows, RemoteTable, Session};
+use super::{RemoteRows, RemoteTable, Session, Statement, survey};
 use crate::connection::{Connection, Transport};
-use crate::dialect::{Field, Fragment, TableName, user_path};
+use crate::dialect::{Field, Fragment, TableName, array, literal, user_path};
 use crate::error::Result;
 use crate::pipeline::{Key, Select};
-use crate::remote::Database;
+use crate::remote::{Database, RELATIONS_READ_QUERY, RelationRead};
 use crate::wire::Rows;
 
 impl Database for Session {
@@ -32,6 +32,12 @@ impl Database for Session {
     fn lend_key(&mut self, key: &Key) -> Result<()> {
         let (name, value) = key.setting();
         self.set_secret(name, value)
+    }
+
+    fn relations_read(&mut self, schemas: &[String]) -> Result<Option<Vec<RelationRead>>> {
+        let path = array(schemas.iter().map(String::as_str).chain(["public"]));
+        let query = survey::filled(RELATIONS_READ_QUERY, &literal(&path));
+        survey::parse(self.run(Statement::Script(query))?.first()).map(Some)
     }
 
     fn transport(&self) -> Result<Transport> {

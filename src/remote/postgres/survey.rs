@@ -40,7 +40,7 @@ pub struct RemoteTable {
     pub(in crate::remote) divisible: Option<Size>,
 }
 
-fn parse<T: DeserializeOwned>(value: Option<&String>) -> Result<T> {
+pub(super) fn parse<T: DeserializeOwned>(value: Option<&String>) -> Result<T> {
     serde_json::from_str(value.map_or("", String::as_str)).map_err(|error| {
         Error::remote(
             SqlState::PROTOCOL_VIOLATION,
@@ -50,7 +50,7 @@ fn parse<T: DeserializeOwned>(value: Option<&String>) -> Result<T> {
 }
 
 /// A query file as a remote statement: without comments, and with `argument` for its `$1`.
-fn filled(query: &str, argument: &str) -> String {
+pub(super) fn filled(query: &str, argument: &str) -> String {
     let lines: Vec<&str> =
         query.lines().map(str::trim).filter(|line| !line.starts_with("--")).collect();
     lines.join(" ").replace("$1", argument)
