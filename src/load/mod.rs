@@ -9,6 +9,8 @@ pub mod local;
 mod planner;
 mod sequences;
 
+use std::collections::HashSet;
+
 use serde::{Deserialize, Serialize};
 
 pub use columns::{Mapping, check_fields};
@@ -91,10 +93,7 @@ impl Target {
         } else {
             Strength::Write
         };
-        locks::table(table.oid, strength);
-        let members: Vec<Member> =
-            spi::catalog(include_str!("../../sql/queries/members.sql"), &[&table.oid])?;
-        members.iter().for_each(|member| locks::table(member.oid, strength));
+        let members = lock_members(table, strength)?;
         Ok(Self { table: Table::read(table.oid)?, mode, members })
     }
 
@@ -124,6 +123,27 @@ impl Target {
         } else {
             Loader::Planner
         })
+    }
+}
+
+/// Locks a table and its partitions, and describes them as they are once none can change.
+fn lock_members(table: &Table, strength: Strength) -> Result<Vec<Member>> {
+    let (mut locked, mut unlocked) = (HashSet::new(), vec![(table.oid, table.kind)]);
+    loop {
+        for (oid, kind) in unlocked {
+            locks::table(oid, strength);
+            if kind == Kind::Partitioned {
+                locks::table(oid, Strength::KeepPartitions);
+            }
+            locked.insert(oid);
+        }
+        let members: Vec<Member> =
+            spi::catalog(include_str!("../../sql/queries/members.sql"), &[&table.oid])?;
+        let new = members.iter().filter(|member| !locked.contains(&member.oid));
+        unlocked = new.map(|member| (member.oid, member.kind)).collect();
+        if unlocked.is_empty() {
+            return Ok(members);
+        }
     }
 }
 

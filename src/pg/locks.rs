@@ -10,6 +10,8 @@ pub enum Strength {
     Read = pg_sys::AccessShareLock as isize,
     /// As INSERT.
     Write = pg_sys::RowExclusiveLock as isize,
+    /// As ATTACH PARTITION, which lets readers and writers in.
+    KeepPartitions = pg_sys::ShareUpdateExclusiveLock as isize,
     /// As TRUNCATE.
     Replace = pg_sys::AccessExclusiveLock as isize,
 }

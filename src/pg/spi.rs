@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::ffi::CStr;
+use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum};
 use serde::de::DeserializeOwned;
@@ -38,14 +39,17 @@ impl<T: Parameter> Parameter for Option<T> {
 pub type Parameters<'a> = &'a [&'a dyn Parameter];
 
 /// Runs one of dsgate's own queries as the caller, whatever the caller's settings, and keeps its
-/// plan. Each row fills a `T` by column name.
+/// plan. Each row fills a `T` by column name. It sees the catalog as it is now: under REPEATABLE
+/// READ, the caller's snapshot could miss a new trigger or column type, which a load must obey.
 pub fn catalog<T: DeserializeOwned>(
     sql: &'static str,
     parameters: Parameters<'_>,
 ) -> Result<Vec<T>> {
     let settings =
         [("search_path", CATALOG_PATH), ("jit", "off"), ("quote_all_identifiers", "off")];
-    with_settings(&settings, || connected(|| run(kept_plan(sql, parameters.len())?, parameters)))
+    with_settings(&settings, || {
+        connected(|| run(kept_plan(sql, parameters.len())?, parameters, Sees::Latest))
+    })
 }
 
 /// The same on dsgate's own tables, as their owner: callers have no rights on them.
@@ -59,7 +63,7 @@ pub fn own<T: DeserializeOwned>(sql: &'static str, parameters: Parameters<'_>) -
 
 /// Runs a statement as the caller would, with the caller's settings.
 pub fn query<T: DeserializeOwned>(sql: &str, parameters: Parameters<'_>) -> Result<Vec<T>> {
-    connected(|| run(prepare(sql, parameters.len(), 0)?, parameters))
+    connected(|| run(prepare(sql, parameters.len(), 0)?, parameters, Sees::AsTheCaller))
 }
 
 pub fn execute(sql: &str, parameters: Parameters<'_>) -> Result<()> {
@@ -71,7 +75,7 @@ pub(super) fn query_over<T: DeserializeOwned>(sql: &str, spool: &Spool) -> Resul
     connected(|| {
         // SAFETY: connected, and the spool outlives the connection.
         unsafe { pg_sys::SPI_register_relation(spool.as_relation()) };
-        run(prepare(sql, 0, 0)?, &[])
+        run(prepare(sql, 0, 0)?, &[], Sees::AsTheCaller)
     })
 }
 
@@ -136,9 +140,15 @@ fn kept_plan(sql: &'static str, parameters: usize) -> Result<pg_sys::SPIPlanPtr>
     Ok(plan)
 }
 
+enum Sees {
+    AsTheCaller,
+    Latest,
+}
+
 fn run<T: DeserializeOwned>(
     plan: pg_sys::SPIPlanPtr,
     parameters: Parameters<'_>,
+    sees: Sees,
 ) -> Result<Vec<T>> {
     let texts: Vec<Option<String>> = parameters.iter().map(|parameter| parameter.text()).collect();
     let nulls: Vec<u8> =
@@ -150,8 +160,13 @@ fn run<T: DeserializeOwned>(
 
     // SAFETY: connected, with a value for each parameter; the rows are read within their counts.
     unsafe {
+        let snapshot = match sees {
+            Sees::AsTheCaller => null_mut(),
+            Sees::Latest => pg_sys::GetLatestSnapshot(),
+        };
+        let (datums, nulls) = (datums.as_mut_ptr(), nulls.as_ptr().cast());
         let code =
-            pg_sys::SPI_execute_plan(plan, datums.as_mut_ptr(), nulls.as_ptr().cast(), false, 0);
+            pg_sys::SPI_execute_snapshot(plan, datums, nulls, snapshot, null_mut(), false, true, 0);
         if code < 0 {
             return Err(Error::internal(
                 CStr::from_ptr(pg_sys::SPI_result_code_string(code)).to_string_lossy(),

@@ -128,3 +128,60 @@ fn a_key_is_checked_against_rows_newer_than_the_callers_snapshot() {
 
     caller.run_error(&staging.action("customer")).assert_sqlstate("23503");
 }
+
+#[test]
+fn a_caller_with_an_old_snapshot_loads_the_table_as_it_is_now() {
+    let staging = Staging::default();
+    staging.create_small_table("retyped");
+    staging.create_small_table("guarded");
+    let caller = staging.dev.connect();
+    caller.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    staging.dev.execute(
+        "ALTER TABLE stage.retyped ALTER id TYPE bigint;
+         CREATE TABLE stage.known AS SELECT -1 AS id;
+         ALTER TABLE stage.known ADD PRIMARY KEY (id);
+         ALTER TABLE stage.guarded ADD FOREIGN KEY (id) REFERENCES stage.known",
+    );
+
+    assert_eq!(caller.run(&staging.action("retyped"))["reason"], "structure_mismatch");
+    caller.run_error(&staging.action("guarded")).assert_sqlstate("23503");
+}
+
+#[test]
+fn a_partition_changed_while_the_run_waits_for_it_is_loaded_as_it_is_then() {
+    let staging = Staging::default();
+    staging.production.execute("CREATE TABLE stage.vv_item AS SELECT generate_series(1, 2) AS id");
+    staging.dev.execute(
+        "CREATE TABLE stage.vv_item (id int) PARTITION BY LIST (id);
+         CREATE TABLE stage.one PARTITION OF stage.vv_item FOR VALUES IN (1);
+         CREATE TABLE stage.two (id int);
+         CREATE FUNCTION skip_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END'",
+    );
+    let skip_rows = |table| {
+        format!(
+            "CREATE TRIGGER skip BEFORE INSERT ON {table} FOR EACH ROW EXECUTE FUNCTION skip_row()"
+        )
+    };
+    staging.dev.execute(&skip_rows("stage.two"));
+    let other = staging.dev.connect();
+    for (change, rows) in [
+        (
+            "ALTER TABLE stage.vv_item ATTACH PARTITION stage.two FOR VALUES IN (2)".to_owned(),
+            ["1"],
+        ),
+        (
+            format!("DROP TRIGGER skip ON stage.two; COMMIT; BEGIN; {}", skip_rows("stage.one")),
+            ["2"],
+        ),
+    ] {
+        other.execute(&format!("TRUNCATE stage.vv_item; COMMIT; BEGIN; {change}"));
+
+        let outcome = staging.run_while("vv_item", |caller| {
+            wait_until_blocked(&other, caller);
+            other.execute("COMMIT");
+        });
+
+        staging.assert_staged(&outcome.unwrap());
+        assert_eq!(staging.dev.table("stage.vv_item"), rows);
+    }
+}

@@ -99,3 +99,18 @@ fn an_enum_label_that_the_target_lacks_is_an_error() {
         staging.refuse("car").assert_sqlstate("22P02").assert_mentions("colour");
     });
 }
+
+#[test]
+fn an_index_that_is_rebuilt_after_a_large_load_still_enforces_its_constraint() {
+    let staging = Staging::default();
+    for (table, constraint, sqlstate) in [
+        ("keyed", "UNIQUE (id)", "23505"),
+        ("excluding", "EXCLUDE USING hash (id WITH =)", "23P01"),
+    ] {
+        staging.create_large_table(table);
+        staging.production.execute(&format!("INSERT INTO stage.{table} VALUES (1, 'again')"));
+        staging.dev.execute(&format!("ALTER TABLE stage.{table} ADD {constraint}"));
+
+        staging.refuse(table).assert_sqlstate(sqlstate);
+    }
+}

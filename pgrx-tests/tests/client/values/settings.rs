@@ -13,7 +13,7 @@ const ON_PRODUCTION: [&str; 13] = [
     "search_path = stage",
     "quote_all_identifiers = on",
     "default_transaction_isolation = serializable",
-    "statement_timeout = 1",
+    "statement_timeout = 1000",
     "idle_in_transaction_session_timeout = 1",
     "xmloption = document",
 ];
@@ -70,6 +70,17 @@ fn a_filter_means_the_same_whatever_the_readers_defaults() {
 
         assert_eq!(staging.stage_with("event", filter)["rows_processed"], 1);
     });
+}
+
+#[test]
+fn the_readers_statement_timeout_does_not_cut_a_copy_short() {
+    let staging = Staging::default();
+    give_the_reader_odd_defaults(&staging);
+    staging.create_small_table("item");
+
+    staging.stage_with("item", json!({"stageWhere": "pg_sleep(0.6)::text = ''"}));
+
+    staging.assert_same_rows("item");
 }
 
 #[test]
