@@ -111,8 +111,12 @@ fn lz4_does_not_travel_to_a_receiver_that_lacks_it() {
 #[test]
 fn a_value_far_larger_than_a_batch_arrives_identical() {
     Staging::for_each_path(|staging| {
-        let huge = "(1, 'a'), (2, convert_to(repeat(md5('x'), 50 * 32768), 'UTF8')), (3, 'b')";
-        staging.create_filled("blob", "id int, content bytea", huge, "(0)");
+        staging.create_table("blob", "id int, content bytea");
+        staging.production.execute(
+            "ALTER TABLE stage.blob ALTER content SET STORAGE EXTERNAL;
+             INSERT INTO stage.blob
+             VALUES (1, 'a'), (2, convert_to(repeat(md5('x'), 50 * 32768), 'UTF8')), (3, 'b')",
+        );
 
         staging.stage("blob");
 
