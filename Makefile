@@ -22,7 +22,7 @@ PACKAGES := $(CARGO_TARGET_DIR)/package
 CLIENT_TESTS := cargo test --locked -p dsgate-tests
 CORE_TESTS := anonymisation:: fallback:: installation:: staging:: tables:: transactions:: values::
 
-.PHONY: help setup debug release install package lint test test-slow test-versions test-packages demo bench
+.PHONY: help setup debug release install package lint test test-slow test-versions test-packages test-snowflake demo bench
 .NOTPARALLEL:
 
 help: ## List the targets
@@ -72,6 +72,10 @@ test-packages: package ## Run the README's example from the .deb, the tarball an
 		scripts/sandbox $(RELEASE_LIBRARY) scripts/install-from $$method $(PACKAGES) \
 			$(CLIENT_TESTS) --test client -- manual::the_readme_example || exit; \
 	done
+
+test-snowflake: debug ## Run the Snowflake pairings against a real account; see docs/snowflake.md
+	DSGATE_REAL_SNOWFLAKE=1 scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test client -- \
+		snowflake::pairings snowflake::ready_masks
 
 demo: debug ## Show a plan, a masked load and a fallback on throw-away databases
 	@scripts/sandbox $(DEBUG_LIBRARY) cargo run --locked --quiet -p dsgate-tests --example demo

@@ -11,9 +11,10 @@ use crate::gate::structure::{ColumnPair, IgnoredColumns};
 use crate::gate::{self, Reason, Refusal, Stop, Survey, Wanted};
 use crate::load::local::MapErrors;
 use crate::pg::{parser, process, subtransaction};
-use crate::pipeline::{Item, Masks, Select, probe};
+use crate::pipeline::{Item, Masks, Reading, Select, probe};
 use crate::remote::Database;
 use crate::remote::postgres::{RemoteTable, Session};
+use crate::remote::snowflake;
 use crate::wire::Rows;
 
 /// The pause before each further attempt.
@@ -35,7 +36,10 @@ pub fn retrying<T, E: From<Error>>(
 
 /// Production, whatever its driver.
 pub fn open(production: &Connection) -> Result<Box<dyn Database>, Stop> {
-    Ok(Box::new(connect(production)?))
+    Ok(match production.driver() {
+        Driver::Snowflake => Box::new(snowflake::Reader::new(production)?),
+        _ => Box::new(connect(production)?),
+    })
 }
 
 /// A production that is PostgreSQL.
@@ -51,6 +55,11 @@ pub fn connect(production: &Connection) -> Result<Session, Stop> {
             format!("{} is not a database, so it cannot be production", production.name),
         )
         .with_hint("Name the connection to the production warehouse.")
+        .into()),
+        Driver::Snowflake => Err(Error::new(
+            SqlState::FEATURE_NOT_SUPPORTED,
+            format!("this needs a PostgreSQL connection, but {} is Snowflake", production.name),
+        )
         .into()),
         Driver::Postgres => {
             match Session::to_production(production, connections::login(production)?)? {
@@ -133,11 +142,19 @@ impl Transfer {
             .masks
             .of_columns(&loaded.iter().map(|pair| pair.target.name.as_str()).collect::<Vec<_>>());
         masks.require_reviewed(&order.table.name)?;
-        let mask_types = compile(session, &source, &masks, order)?;
+        let mut reading = Reading {
+            masks: masks.clone(),
+            from: source.from.clone(),
+            filter: order.filter.cloned(),
+        };
+        if session.connection().driver() == Driver::Snowflake {
+            reading = reading.for_snowflake(&source.name, pairs)?;
+        }
+        let mask_types = compile(session, &source, &reading, &order.table.name)?;
 
         let item = |pair: &&ColumnPair| {
             let name = pair.target.name.clone();
-            match masks.iter().zip(&mask_types).find(|(mask, _)| mask.column == name) {
+            match reading.masks.iter().zip(&mask_types).find(|(mask, _)| mask.column == name) {
                 Some((mask, typed)) => Item {
                     sql: mask.expression.sql(),
                     field: Field { name, data_type: typed.data_type },
@@ -150,8 +167,8 @@ impl Transfer {
         };
         let select = Select {
             items: loaded.iter().map(item).collect(),
-            from: source.from.clone(),
-            filter: order.filter.cloned(),
+            from: reading.from,
+            filter: reading.filter,
         };
         if !masks.is_empty() {
             crate::load::check_fields(order.table, &select.clone().portable().fields())?;
@@ -187,29 +204,29 @@ impl Transfer {
 fn compile(
     session: &mut dyn Database,
     source: &RemoteTable,
-    masks: &Masks,
-    order: &Order<'_>,
+    Reading { masks, from, filter }: &Reading,
+    target: &TableName,
 ) -> Result<Vec<Field>> {
-    if let Some(filter) = order.filter {
-        session.describe(&format!("SELECT FROM {} WHERE {}", source.from, filter.sql())).map_err(
-            |error| match error.state {
-                state if state.is_operational() => error,
-                _ => error.about("the row filter").blame(Origin::Local),
-            },
-        )?;
+    if let Some(filter) = filter {
+        session
+            .describe(&format!("SELECT 1 AS one FROM {} WHERE {}", source.from, filter.sql()))
+            .map_err(|error| match error.state {
+            state if state.is_operational() => error,
+            _ => error.about("the row filter").blame(Origin::Local),
+        })?;
     }
     if masks.is_empty() {
         return Ok(Vec::new());
     }
     let expressions: Vec<&Fragment> = masks.iter().map(|mask| &mask.expression).collect();
-    session.describe(&probe(&expressions, &source.from)).or_else(|error| {
+    session.describe(&probe(&expressions, from)).or_else(|error| {
         if error.is_remote() && !error.state.is_operational() {
             // Only now is it worth a round trip for each, to name the one at fault.
             session.open_schemas(&[&source.name.schema])?;
             for mask in masks.iter() {
                 session
-                    .describe(&probe(&[&mask.expression], &source.from))
-                    .map_err(|error| mask.is_broken(&order.table.name, error))?;
+                    .describe(&probe(&[&mask.expression], from))
+                    .map_err(|error| mask.is_broken(target, error))?;
             }
         }
         Err(error)

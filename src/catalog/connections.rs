@@ -2,7 +2,7 @@
 
 use super::parameters;
 use crate::action::parameters::{Context, Parameters, references};
-use crate::connection::{Connection, ConnectionId, Login, Options, Place};
+use crate::connection::{Connection, ConnectionId, Driver, Login, Options, Place, snowflake};
 use crate::dialect::{find_name, ident, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::session::{self, Role};
@@ -32,6 +32,12 @@ pub fn validate(given: &[(String, String)], place: Option<Place>) -> Result<()> 
         given.iter().find(|(name, value)| Options::context_of(name, value).is_some())
     {
         require_admin(name)?;
+    }
+    // An option that holds a parameter is known only when it is used.
+    let is_known = given.iter().all(|(name, value)| Options::context_of(name, value).is_none());
+    if options.driver() == Driver::Snowflake && is_known {
+        snowflake::Address::of(&options)?;
+        snowflake::database(&options)?;
     }
     options
         .get("ready_query")
@@ -151,8 +157,9 @@ pub fn login(connection: &Connection) -> Result<Login> {
     };
     let mapping = Options::adopt(&given, Place::Mapping)?;
 
-    let must_use_password =
-        !role.is_superuser() && mapping.flag("password_required") != Some(false);
+    let must_use_password = connection.driver() == Driver::Postgres
+        && !role.is_superuser()
+        && mapping.flag("password_required") != Some(false);
     // A password file of the server would let any mapping choose any of its users.
     if must_use_password
         && mapping.get("password").is_none_or(str::is_empty)

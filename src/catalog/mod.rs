@@ -8,4 +8,5 @@ pub mod parameters;
 pub mod rules;
 pub mod runs;
 pub mod settings;
+pub mod snowflake;
 pub mod tables;

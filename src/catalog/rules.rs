@@ -16,6 +16,8 @@ use crate::pipeline::ready::{self, Shape};
 use crate::pipeline::{Mask, Masks};
 
 const RULES_TABLE: &str = "dws_konfig.vv_anonymisierung";
+/// It is optional, and so is each of its values.
+const SNOWFLAKE_COLUMN: &str = "ausdruck_snowflake";
 
 #[derive(Deserialize)]
 struct Rule {
@@ -23,6 +25,8 @@ struct Rule {
     table: Option<String>,
     column: Option<String>,
     expression: Option<String>,
+    #[serde(default)]
+    for_snowflake: Option<String>,
 }
 
 /// All rules, by their table's name in lower case.
@@ -46,6 +50,8 @@ impl RuleBook {
                     crate::dialect::ident(&find_column(&table, name)?.name)
                 ))
             };
+            let has_snowflake_column =
+                table.columns.iter().any(|column| same_name(&column.name, SNOWFLAKE_COLUMN));
             let columns: Result<Vec<String>> = [
                 column("schema_name", "schema"),
                 column("tabellen_name", "table"),
@@ -53,6 +59,7 @@ impl RuleBook {
                 column("ausdruck", "expression"),
             ]
             .into_iter()
+            .chain(Some(column(SNOWFLAKE_COLUMN, "for_snowflake")).filter(|_| has_snowflake_column))
             .collect();
             let select = format!("SELECT {} FROM {}", columns?.join(", "), table.name.sql());
             with_settings(&[("row_security", "off")], || spi::query::<Rule>(&select, &[]))
@@ -86,8 +93,10 @@ impl RuleBook {
                 .with_hint(format!("Complete the row in {RULES_TABLE}.")));
             };
             let exact = schema == named.name.schema && name.name == named.name.name;
+            // A table in Snowflake has no OID, and takes a rule in any letter case.
             if exact
-                || same_name(schema, &named.name.schema) && tables::find(&name)? == Some(named.oid)
+                || same_name(schema, &named.name.schema)
+                    && (named.oid == 0 || tables::find(&name)? == Some(named.oid))
             {
                 rules.push(rule);
             }
@@ -123,7 +132,12 @@ impl RuleBook {
         } else {
             vec![target.oid]
         };
-        for relative in if self.0.is_empty() { Vec::new() } else { relatives(&bases)? } {
+        let family = match target.snowflake {
+            _ if self.0.is_empty() => Vec::new(),
+            Some(_) => vec![Named { oid: target.oid, name: target.name.clone() }],
+            None => relatives(&bases)?,
+        };
+        for relative in family {
             let rules = self.rules_of(&relative)?;
             if rules.is_empty() {
                 continue;
@@ -143,6 +157,7 @@ impl RuleBook {
                     ruled_table: ruled.name.clone(),
                     ruled_column: column.name.clone(),
                     expression: rule.expression.clone().unwrap_or_default().trim().to_owned(),
+                    for_snowflake: rule.for_snowflake.clone().filter(|sql| !sql.trim().is_empty()),
                 };
                 if ruled.oid == target.oid {
                     own.push(claim(column));
@@ -175,6 +190,7 @@ struct Claim {
     ruled_table: TableName,
     ruled_column: String,
     expression: String,
+    for_snowflake: Option<String>,
 }
 
 impl Claim {
@@ -199,7 +215,9 @@ fn masks(target: &Table, claims: &[Claim]) -> Result<Masks> {
     for column in &target.columns {
         let mut claiming = claims.iter().filter(|claim| claim.column == column.name);
         let Some(claim) = claiming.next() else { continue };
-        if let Some(other) = claiming.find(|other| other.expression != claim.expression) {
+        if let Some(other) = claiming.find(|other| {
+            other.expression != claim.expression || other.for_snowflake != claim.for_snowflake
+        }) {
             return Err(other.refuse(target, "has two different rules"));
         }
         if let Some(inputs) = &column.generated_from {
@@ -216,7 +234,8 @@ fn masks(target: &Table, claims: &[Claim]) -> Result<Masks> {
             return Err(claim.refuse(target, &format!("is called {} here", column.name)));
         }
         let what = format!("anonymisation rule for {}.{}", claim.ruled_table, claim.ruled_column);
-        masks.push(mask(target, column, &claim.expression, &what)?);
+        let mask = mask(target, column, &claim.expression, &what)?;
+        masks.push(Mask { for_snowflake: claim.for_snowflake.clone(), ..mask });
     }
     keyed(masks)
 }
@@ -228,7 +247,7 @@ pub fn mask(table: &Table, column: &Column, rule: &str, what: &str) -> Result<Ma
         ready::postgres::sql(ready, &crate::dialect::ident(&read.name), shape(read))
     });
     let expression = parser::expression(&expanded.map_err(|error| error.about(what))?, what)?;
-    Ok(Mask { column: column.name.clone(), expression })
+    Ok(Mask { column: column.name.clone(), expression, rule: rule.into(), for_snowflake: None })
 }
 
 pub fn keyed(masks: Vec<Mask>) -> Result<Masks> {

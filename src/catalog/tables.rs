@@ -1,7 +1,10 @@
 //! Local relations: finding them by the names that users type, and describing them.
 
+use std::rc::Rc;
+
 use serde::Deserialize;
 
+use super::snowflake::SnowflakeTable;
 use crate::dialect::{Field, TableName, TableRef, loose_pattern, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::{Column, add_type_parts};
@@ -58,6 +61,9 @@ pub struct Table {
     /// One for each column; `None` where a view computes it.
     #[serde(skip)]
     pub origins: Vec<Option<Origin>>,
+    /// Set for a target in Snowflake, which has no OID and is in no catalog here.
+    #[serde(skip)]
+    pub snowflake: Option<Rc<SnowflakeTable>>,
 }
 
 /// A relation that a view reads, or the relation itself.
@@ -88,6 +94,25 @@ impl Table {
             .with_hint("A target is a table, a foreign table or a writable view of your own."));
         }
         Ok(table)
+    }
+
+    pub(super) fn elsewhere(
+        name: TableName,
+        columns: Vec<Column>,
+        table: Rc<SnowflakeTable>,
+    ) -> Self {
+        Self {
+            oid: 0,
+            name,
+            kind: Kind::Foreign,
+            owner: Role::current(),
+            schema_usable: true,
+            has_children: false,
+            inserts_by_itself: false,
+            origins: vec![None; columns.len()],
+            columns,
+            snowflake: Some(table),
+        }
     }
 
     /// Takes no lock, so a load reads it again once it has one.

@@ -1,6 +1,7 @@
 //! Connections: foreign servers, as typed values.
 
 mod options;
+pub mod snowflake;
 
 use std::fmt;
 use std::time::Duration;
@@ -53,11 +54,13 @@ pub enum Driver {
     File,
     /// A web service, OData included.
     Http,
+    Snowflake,
 }
 
 impl Driver {
-    const ALL: [Self; 5] = [Self::Postgres, Self::Local, Self::Dummy, Self::File, Self::Http];
-    const NAMES: [&str; 5] = ["postgres", "local", "dummy", "file", "http"];
+    const ALL: [Self; 6] =
+        [Self::Postgres, Self::Local, Self::Dummy, Self::File, Self::Http, Self::Snowflake];
+    const NAMES: [&str; 6] = ["postgres", "local", "dummy", "file", "http", "snowflake"];
 
     fn named(name: &str) -> Option<Self> {
         Self::ALL.into_iter().find(|driver| driver.name() == name)
@@ -80,6 +83,8 @@ pub enum Transport {
     Native,
     /// Binary COPY, from any PostgreSQL.
     Copy,
+    /// Snowflake's JSON over HTTPS.
+    SqlApi,
 }
 
 /// A foreign server that the caller may use.
@@ -100,7 +105,7 @@ impl Connection {
 
     /// How its SQL quotes.
     pub fn sql_context(&self) -> Context {
-        Context::Sql
+        if self.driver() == Driver::Snowflake { Context::SnowflakeSql } else { Context::Sql }
     }
 
     pub fn stage_from_db(&self) -> Option<ConnectionId> {

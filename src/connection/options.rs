@@ -73,8 +73,10 @@ const FILE: &[Driver] = &[Driver::File, Driver::Dummy];
 const HTTP: &[Driver] = &[Driver::Http, Driver::Dummy];
 const FILE_OR_HTTP: &[Driver] = &[Driver::File, Driver::Http, Driver::Dummy];
 /// The drivers that use the HTTP client.
-const WEB: &[Driver] = &[Driver::Http, Driver::Dummy];
-const NETWORK: &[Driver] = &[Driver::Postgres, Driver::Http, Driver::Dummy];
+const WEB: &[Driver] = &[Driver::Http, Driver::Snowflake, Driver::Dummy];
+const NETWORK: &[Driver] = &[Driver::Postgres, Driver::Http, Driver::Snowflake, Driver::Dummy];
+const DATABASE: &[Driver] = &[Driver::Postgres, Driver::Snowflake, Driver::Dummy];
+const SNOWFLAKE: &[Driver] = &[Driver::Snowflake, Driver::Dummy];
 
 const TLS_VERSIONS: &[&str] = &["TLSv1", "TLSv1.1", "TLSv1.2", "TLSv1.3"];
 const ANY_NUMBER: Takes = Takes::Number(0, i32::MAX as u32);
@@ -85,10 +87,10 @@ const SPECS: &[Spec] = &[
     common("cloneFromDB", Takes::Text),
     common("error_on", Takes::Reasons),
     postgres("transport", Takes::OneOf(&["auto", "native", "copy"])),
-    postgres("streams", Takes::Number(1, 16)),
+    of(DATABASE, "streams", Takes::Number(1, 16)),
     postgres("lock_timeout", Takes::Duration),
     of(NETWORK, "stall_timeout", Takes::Duration),
-    postgres("ready_query", Takes::Text),
+    of(DATABASE, "ready_query", Takes::Text),
     postgres("host", Takes::Text),
     postgres("hostaddr", Takes::Addresses),
     postgres("port", Takes::Ports),
@@ -138,6 +140,13 @@ const SPECS: &[Spec] = &[
     of(FILE_OR_HTTP, "date_order", Takes::OneOf(&["DMY", "MDY", "YMD"])),
     of(FILE_OR_HTTP, "first_year", Takes::Number(1, 9900)),
     of(FILE_OR_HTTP, "records", Takes::Text),
+    of(SNOWFLAKE, "account", Takes::Text),
+    of(SNOWFLAKE, "database", Takes::Text),
+    of(SNOWFLAKE, "warehouse", Takes::Text),
+    of(SNOWFLAKE, "role", Takes::Text),
+    mapping("private_key", Takes::Secret),
+    mapping("private_key_file", Takes::Path),
+    mapping("private_key_passphrase", Takes::Secret),
     mapping("token", Takes::Secret),
     mapping("user", Takes::Text),
     mapping("password", Takes::Secret),

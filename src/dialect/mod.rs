@@ -2,6 +2,7 @@
 
 mod names;
 pub mod shape;
+pub mod snowflake;
 mod types;
 
 pub use names::{

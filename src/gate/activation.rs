@@ -12,6 +12,24 @@ pub struct LocalFacts<'a> {
     pub source_connections: &'a [Option<Connection>],
     /// The connection by which the action names the target's database.
     pub target_connection: Option<&'a Connection>,
+    /// Why the target cannot be cloned, if it cannot.
+    pub clone_obstacle: Option<&'static str>,
+}
+
+/// Where production's copy is.
+pub enum Production {
+    StageFromDb(ConnectionId),
+    /// A database in the target's Snowflake account.
+    CloneFromDb(String),
+}
+
+impl std::fmt::Display for Production {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::StageFromDb(id) => write!(f, "stageFromDB {id}"),
+            Self::CloneFromDb(database) => write!(f, "cloneFromDB {database}"),
+        }
+    }
 }
 
 impl<'a> LocalFacts<'a> {
@@ -44,8 +62,8 @@ impl<'a> LocalFacts<'a> {
     }
 }
 
-/// Gives the connection that holds production's copy, if the gate is active.
-pub fn activate(action: &Action, facts: &LocalFacts<'_>) -> Result<ConnectionId, Refusal> {
+/// Gives the place of production's copy, if the gate is active.
+pub fn activate(action: &Action, facts: &LocalFacts<'_>) -> Result<Production, Refusal> {
     let refuse = |reason, why: String| Err(Refusal::new(reason, why));
     if action.command == Command::Validate {
         return refuse(Reason::Validate, "the command is Validate".into());
@@ -68,21 +86,27 @@ pub fn activate(action: &Action, facts: &LocalFacts<'_>) -> Result<ConnectionId,
     }
     match facts.source_databases(action).as_slice() {
         [None] => refuse(Reason::NotConfigured, "the source is this database".into()),
-        [Some(source)] => match (source.stage_from_db(), source.clone_from_db()) {
-            (Some(_), _) if action.load_type == Some(LoadType::Delta) => refuse(
-                Reason::DeltaLoad,
-                "this is a delta load, whose window production's copy need not cover".into(),
-            ),
-            (Some(production), _) => Ok(production),
-            (None, Some(_)) => refuse(
-                Reason::NotConfigured,
-                format!("{} has only cloneFromDB, and the target is not Snowflake", source.name),
-            ),
-            (None, None) => refuse(
-                Reason::NotConfigured,
-                format!("{} has neither stageFromDB nor cloneFromDB", source.name),
-            ),
-        },
+        [Some(source)] => {
+            match (source.stage_from_db(), source.clone_from_db(), facts.clone_obstacle) {
+                (Some(_), ..) | (_, Some(_), None) if action.load_type == Some(LoadType::Delta) => {
+                    refuse(
+                        Reason::DeltaLoad,
+                        "this is a delta load, whose window production's copy need not cover"
+                            .into(),
+                    )
+                }
+                (_, Some(database), None) => Ok(Production::CloneFromDb(database.into())),
+                (Some(production), ..) => Ok(Production::StageFromDb(production)),
+                (None, Some(_), Some(obstacle)) => refuse(
+                    Reason::NotConfigured,
+                    format!("{} has only cloneFromDB, and {obstacle}", source.name),
+                ),
+                (None, None, _) => refuse(
+                    Reason::NotConfigured,
+                    format!("{} has neither stageFromDB nor cloneFromDB", source.name),
+                ),
+            }
+        }
         databases => refuse(
             Reason::NotOneSourceDatabase,
             format!(
@@ -126,6 +150,7 @@ mod tests {
             is_production: false,
             source_connections: &connections,
             target_connection: None,
+            clone_obstacle: None,
         };
         activate(&action, &facts).map(|id| id.to_string()).map_err(|refusal| refusal.reason)
     }
@@ -134,7 +159,7 @@ mod tests {
     fn the_target_database_and_other_object_types_do_not_count_as_sources() {
         let sources =
             json!([{"connection": 7}, {"connection": 7}, {}, {"connection": 3, "objectTypeId": 8}]);
-        assert_eq!(decide(sources, 1), Ok("9".into()));
+        assert_eq!(decide(sources, 1), Ok("stageFromDB 9".into()));
     }
 
     #[test]

@@ -4,7 +4,7 @@ mod activation;
 mod reason;
 pub mod structure;
 
-pub use activation::{LocalFacts, activate};
+pub use activation::{LocalFacts, Production, activate};
 pub use reason::{Check, Reason, Route};
 use structure::{Column, ColumnPair, Difference, IgnoredColumns};
 

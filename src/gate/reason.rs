@@ -45,13 +45,16 @@ reasons! {
     TableEmpty = "table_empty", "table_has_rows";
     StructureMismatch = "structure_mismatch", "same_structure";
     CopyFailed = "copy_failed", "copied";
+    CloneFailed = "clone_failed", "cloned";
     StageFromDb = "stage_from_db", "";
+    CloneFromDb = "clone_from_db", "";
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(into = "&str")]
 pub enum Route {
     Stage,
+    Clone,
     Original,
 }
 
@@ -59,6 +62,7 @@ impl From<Route> for &str {
     fn from(route: Route) -> Self {
         match route {
             Route::Stage => "stage",
+            Route::Clone => "clone",
             Route::Original => "original",
         }
     }
@@ -76,23 +80,28 @@ impl Reason {
     }
 
     pub fn route(self) -> Route {
-        if self == Self::StageFromDb { Route::Stage } else { Route::Original }
+        match self {
+            Self::StageFromDb => Route::Stage,
+            Self::CloneFromDb => Route::Clone,
+            _ => Route::Original,
+        }
     }
 
     /// Whether a source import was not staged.
     pub fn is_fallback(self) -> bool {
-        (Self::Production..=Self::CopyFailed).contains(&self)
+        (Self::Production..=Self::CloneFailed).contains(&self)
     }
 
     /// Whether the gate was configured, but production could not serve.
     pub fn is_productions(self) -> bool {
-        (Self::DummyConnection..=Self::CopyFailed).contains(&self)
+        (Self::DummyConnection..=Self::CloneFailed).contains(&self)
     }
 
     /// Each condition tried on the way to this reason.
     pub fn checks(self) -> Vec<Check> {
-        let last = if self > Self::CopyFailed { Self::StructureMismatch } else { self };
-        let tried = Self::ALL.iter().filter(|reason| **reason <= last);
+        let last = self.min(Self::StructureMismatch);
+        let was_tried = |reason: &&Self| **reason <= last || **reason == self && self.is_fallback();
+        let tried = Self::ALL.iter().filter(was_tried);
         tried.map(|reason| Check { check: reason.check(), ok: *reason != self }).collect()
     }
 }

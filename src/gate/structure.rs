@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::dialect::snowflake::{Receiver, SnowflakeType};
 use crate::dialect::{DataType, TableName, find_name, matches_wildcard};
 use crate::error::Result;
 
@@ -22,9 +23,20 @@ pub struct Column {
     pub readable: bool,
     #[serde(default)]
     pub parts: TypeParts,
+    /// For a column in Snowflake. `data_type` is then the nearest type here.
+    #[serde(default)]
+    pub snowflake_type: Option<SnowflakeType>,
 }
 
 impl Column {
+    fn has_the_type_of(&self, production: &Self) -> bool {
+        match (&self.snowflake_type, &production.snowflake_type) {
+            (Some(own), None) => own.matches(production.base_type, Receiver::Snowflake),
+            (None, Some(other)) => other.matches(self.base_type, Receiver::Postgres),
+            _ => self.whole_type() == production.whole_type(),
+        }
+    }
+
     /// Two types of one name may differ inside, and then round or swap what they are given.
     fn whole_type(&self) -> String {
         match &self.parts.inner {
@@ -128,7 +140,7 @@ pub fn compare(
             unpaired.retain(|column| there.is_none_or(|taken| taken.number != column.number));
         }
         match there {
-            Some(there) if there.whole_type() == here.whole_type() => {
+            Some(there) if here.has_the_type_of(there) => {
                 comparison
                     .pairs
                     .push(ColumnPair { target: here.clone(), production: there.clone() });
@@ -163,6 +175,7 @@ pub mod tests {
             generated_from: None,
             readable: true,
             parts: TypeParts::default(),
+            snowflake_type: None,
         };
         list.iter().zip(1..).map(column).collect()
     }

@@ -23,6 +23,8 @@ pub struct Answer {
     pub truncate_before: Option<bool>,
     pub anonymized_columns: Vec<String>,
     pub transport: Option<Transport>,
+    /// Whether the caller's ROLLBACK undoes the load.
+    pub transactional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_fallback: Option<OnFallback>,
     #[serde(flatten)]
@@ -54,6 +56,7 @@ impl Answer {
             truncate_before: None,
             anonymized_columns: Vec::new(),
             transport: None,
+            transactional: true,
             on_fallback: None,
             run: None,
         }

@@ -1,6 +1,7 @@
 //! One import from action to answer. `plan` and `run` take the same way, and only `run` acts.
 
 mod answer;
+mod clone;
 mod original;
 mod stage;
 
@@ -13,11 +14,12 @@ use crate::catalog::connections;
 use crate::catalog::rules::RuleBook;
 use crate::catalog::runs::{self, Run};
 use crate::catalog::settings::Settings;
+use crate::catalog::snowflake::SnowflakeTable;
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, Driver};
 use crate::dialect::Fragment;
 use crate::error::{Error, Result, SqlState};
-use crate::gate::{self, LocalFacts, Reason, Stop};
+use crate::gate::{self, LocalFacts, Production, Reason, Stop};
 use crate::modules::Module;
 use crate::pg::{self, parser, session};
 use crate::pipeline::Masks;
@@ -96,13 +98,7 @@ impl<'a> Import<'a> {
         let (mut targets, mut target_connection) = (Vec::new(), None);
         for target in action.table_targets().filter(|_| needs_targets) {
             target_connection = connection_of(target, action)?;
-            target_connection
-                .as_ref()
-                .map(require_this_database)
-                .transpose()
-                .map_err(|error| error.about(format!("{}.connection", target.path)))?;
-            let table = Table::target(target.required_table()?)
-                .map_err(|error| error.about(format!("{}.name", target.path)))?;
+            let table = table_of(target, target_connection.as_ref())?;
             let masks = rules.as_ref().map(|rules| rules.masks_for(&table)).transpose()?;
             targets.push((table, masks.unwrap_or_default()));
         }
@@ -130,16 +126,31 @@ impl<'a> Import<'a> {
             is_production: self.settings.production,
             source_connections: &self.source_connections,
             target_connection: self.target_connection.as_ref(),
+            clone_obstacle: self.cloneable_target().err(),
         }
     }
 
     /// Tells `taking` of each route before it is tried, so that a failure can be logged with it.
     fn decide(&self, taking: &mut dyn FnMut(Reason)) -> Result<Answer> {
+        let transactional = self.targets.iter().all(|(table, _)| table.snowflake.is_none());
+        Ok(Answer { transactional, ..self.take_route(taking)? })
+    }
+
+    fn take_route(&self, taking: &mut dyn FnMut(Reason)) -> Result<Answer> {
         let (refusal, production) = match gate::activate(self.action, &self.facts()) {
             Err(refusal) => (refusal, None),
             Ok(production) => {
-                taking(Reason::StageFromDb);
-                match self.stage(&production) {
+                let outcome = match &production {
+                    Production::StageFromDb(id) => {
+                        taking(Reason::StageFromDb);
+                        self.stage(id)
+                    }
+                    Production::CloneFromDb(database) => {
+                        taking(Reason::CloneFromDb);
+                        self.clone_from(database, self.cloneable_target().map_err(Error::internal)?)
+                    }
+                };
+                match outcome {
                     Ok(answer) => return Ok(answer),
                     Err(Stop::Refused(refusal)) => (refusal, Some(production)),
                     Err(Stop::Failed(error)) => return Err(error),
@@ -160,11 +171,27 @@ fn connection_of(object: &DataObject, action: &Action) -> Result<Option<Connecti
     found.map_err(|error| error.about(format!("{}.connection", object.path)))
 }
 
+fn table_of(target: &DataObject, connection: Option<&Connection>) -> Result<Table> {
+    let about = |key| move |error: Error| error.about(format!("{}.{key}", target.path));
+    let name = target.required_table()?;
+    match connection {
+        Some(connection) if connection.driver() == Driver::Snowflake => {
+            SnowflakeTable::find(connection, name)
+                .map(SnowflakeTable::into_table)
+                .map_err(|error| error.about(&target.path))
+        }
+        _ => {
+            connection.map(require_this_database).transpose().map_err(about("connection"))?;
+            Table::target(name).map_err(about("name"))
+        }
+    }
+}
+
 /// A target may name a connection, as datasqill's always do, if that leads here.
 fn require_this_database(connection: &Connection) -> Result<()> {
     let leads_here = match connection.driver() {
         Driver::Local => true,
-        Driver::Dummy | Driver::File | Driver::Http => false,
+        Driver::Dummy | Driver::File | Driver::Http | Driver::Snowflake => false,
         Driver::Postgres => {
             Session::to_source(connection, connections::login(connection)?)?.is_this_database()
         }

@@ -3,10 +3,9 @@
 use super::answer::{Answer, RunFacts};
 use super::{Import, Intent};
 use crate::action::{Command, LoadMode, OnFallback};
-use crate::connection::ConnectionId;
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
-use crate::gate::Refusal;
+use crate::gate::{Production, Refusal};
 use crate::load::evidence;
 use crate::modules::Job;
 use crate::{pg, transfer};
@@ -16,7 +15,7 @@ impl Import<'_> {
     pub(super) fn original(
         &self,
         refusal: Refusal,
-        production: Option<&ConnectionId>,
+        production: Option<&Production>,
     ) -> Result<Answer> {
         let Refusal { reason, why, differences, .. } = refusal;
         let databases = self.facts().source_databases(self.action);
@@ -27,7 +26,7 @@ impl Import<'_> {
             self.action.on_fallback
         });
         let message = match production {
-            Some(id) => format!("stageFromDB {id} will not be used: {why}"),
+            Some(production) => format!("{production} will not be used: {why}"),
             None => format!("the gate is not active: {why}"),
         };
         let mut answer = Answer {

@@ -7,8 +7,9 @@ use super::answer::{Answer, RunFacts};
 use super::{Import, Intent};
 use crate::action::{LoadMode, ObjectType, TRUNCATE_BEFORE};
 use crate::catalog::connections;
+use crate::catalog::tables::Table;
 use crate::connection::{Connection, ConnectionId};
-use crate::dialect::{TableName, ident};
+use crate::dialect::ident;
 use crate::error::{Error, Result};
 use crate::gate::{Reason, Stop};
 use crate::load::{Load, Loaded, Target};
@@ -59,7 +60,7 @@ impl Import<'_> {
             ignored: &self.settings.ignored_columns,
         };
         let transfer = Transfer::prepare(&mut *session, &order)?;
-        let action = rewritten_action(id, &transfer, &table.name, mode)?;
+        let action = rewritten_action(id, &transfer, table, mode)?;
         let mut answer = Answer {
             truncate_before: Some(mode == LoadMode::Replace),
             anonymized_columns: transfer.masks.columns(),
@@ -97,7 +98,7 @@ fn load(target: &Target, transfer: &Transfer, mut session: Box<dyn Database>) ->
 fn rewritten_action(
     production: &ConnectionId,
     transfer: &Transfer,
-    target: &TableName,
+    target: &Table,
     mode: LoadMode,
 ) -> Result<Box<RawValue>> {
     let mut select = transfer.select.clone();
@@ -105,13 +106,19 @@ fn rewritten_action(
         item.sql = format!("{} AS {}", item.sql, ident(&item.field.name));
     }
     let source = transfer.source_name();
+    let name = &target.name;
+    let mut loaded =
+        json!({"objectTypeId": ObjectType::TABLE, "schema": name.schema, "name": name.name});
+    if let Some(remote) = &target.snowflake {
+        loaded["connection"] = remote.account.connection.name.as_str().into();
+    }
     to_raw_value(&json!({
         "command": "Run",
         "moduleClass": REMOTE_CLASS,
         "code": select.sql(None),
         "attributes": {TRUNCATE_BEFORE: if mode == LoadMode::Replace { "Y" } else { "N" }},
         "sources": [{"connection": production.to_json(), "objectTypeId": ObjectType::TABLE, "schema": source.schema, "name": source.name}],
-        "targets": [{"objectTypeId": ObjectType::TABLE, "schema": target.schema, "name": target.name}],
+        "targets": [loaded],
     }))
     .map_err(Error::internal)
 }

@@ -35,6 +35,9 @@ pub fn record(target: &Table, loaded: &[&str], masks: &Masks, emptied: bool) -> 
 
 /// Somebody else is about to write `target`, and dsgate cannot vouch for it.
 pub fn record_unseen(target: &Table) -> Result<()> {
+    if target.snowflake.is_some() {
+        return Ok(());
+    }
     let names: Vec<&str> = target.columns.iter().map(|column| column.name.as_str()).collect();
     record(target, &names, &Masks::default(), false)
 }

@@ -57,6 +57,10 @@ impl<F: Fn(Error) -> Error> Rows for MapErrors<'_, F> {
         self.0.is_packed(field)
     }
 
+    fn source(&self) -> Option<&dyn std::any::Any> {
+        self.0.source()
+    }
+
     fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
         catch(|| self.0.next_batch(batch)).map_err(&self.1)
     }

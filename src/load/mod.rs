@@ -8,6 +8,7 @@ pub mod keys;
 pub mod local;
 mod planner;
 mod sequences;
+pub mod snowflake;
 
 use std::collections::HashSet;
 
@@ -38,6 +39,10 @@ pub enum Loader {
     Heap,
     /// An INSERT, which every trigger, rule, policy and extension sees.
     Planner,
+    /// One statement within a Snowflake account, so that no row travels.
+    InsertSelect,
+    /// Batches into a scratch table in Snowflake, and one statement from there.
+    ScratchTable,
 }
 
 /// A target or one of its partitions.
@@ -65,6 +70,10 @@ impl Target {
     /// Checks privileges first, so that nobody locks a table that they could not load.
     pub fn lock(table: &Table, mode: LoadMode) -> Result<Self> {
         session::require_read_write(c"a dsgate load");
+        if table.snowflake.is_some() {
+            // Snowflake does both, for the one statement that changes the table.
+            return Ok(Self { table: table.clone(), mode, members: Vec::new() });
+        }
         let role = Role::current();
         let emptying =
             if table.kind == Kind::View { Privilege::Delete } else { Privilege::Truncate };
@@ -164,8 +173,10 @@ pub struct Load<'a> {
 impl<'a> Load<'a> {
     /// Empties the targets that are to be replaced.
     pub fn begin(targets: &'a [Target]) -> Result<Self> {
-        let replaced: Vec<&Target> =
-            targets.iter().filter(|target| target.mode == LoadMode::Replace).collect();
+        let replaced: Vec<&Target> = targets
+            .iter()
+            .filter(|target| target.mode == LoadMode::Replace && target.table.snowflake.is_none())
+            .collect();
         let with_triggers =
             replaced.iter().flat_map(|target| &target.members).filter(|member| member.has_triggers);
         let keys = keys::touching(&with_triggers.map(|member| member.oid).collect::<Vec<_>>())?;
@@ -182,6 +193,9 @@ impl<'a> Load<'a> {
     ) -> Result<Loaded> {
         session::with_own_memory(|| {
             let table = &target.table;
+            if let Some(remote) = &table.snowflake {
+                return snowflake::insert(target, remote, rows, masks);
+            }
             let mapping = Mapping::by_name(table, rows.fields())?;
             masks.require_reviewed(&table.name)?;
             evidence::record(table, &mapping.names(), masks, target.mode == LoadMode::Replace)?;
@@ -189,7 +203,7 @@ impl<'a> Load<'a> {
             let loader = target.loader(has_rules)?;
             let rows = match loader {
                 Loader::Heap => self.insert_into_heap(target, rows, &mapping, masks)?,
-                Loader::Planner => {
+                _ => {
                     let outputs =
                         mapping.columns().map(|column| mapping.output(column, masks)).collect();
                     planner::insert(target, &mut Converted::new(rows, outputs)?, has_rules)?

@@ -6,7 +6,7 @@ use crate::action::Action;
 use crate::action::parameters::{Context, Parameters};
 use crate::connection::Connection;
 use crate::dialect::shape::{TableRead, mentions};
-use crate::dialect::{Field, Fragment, ident, list, same_name};
+use crate::dialect::{Field, Fragment, ident, list, same_name, snowflake};
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::LocalRows;
 use crate::pg::cursor::Query;
@@ -48,7 +48,8 @@ impl<'a> Code<'a> {
         let context = source.map_or(Context::Sql, Connection::sql_context);
         let query = Fragment::checked(parameters.resolve(written, context, what)?);
         let code = Self { written, parameters, context, what, query };
-        let query = parser::query(code.query.text(), what).map_err(|error| code.locate(error))?;
+        let check = if context == Context::SnowflakeSql { snowflake::query } else { parser::query };
+        let query = check(code.query.text(), what).map_err(|error| code.locate(error))?;
         Ok(Self { query, ..code })
     }
 

@@ -14,6 +14,7 @@ use crate::load::{self, Mapping};
 use crate::pipeline::{Item, Select};
 use crate::remote::Database;
 use crate::remote::postgres::{RemoteTable, Session};
+use crate::remote::snowflake;
 
 pub fn run(job: &Job<'_>) -> Result<Outcome> {
     job.action.allow_only_attributes(&[TRUNCATE_BEFORE])?;
@@ -29,7 +30,9 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
     };
     let code = Code::of_action(job.action, *database)?;
     let outcome = match database.map(|connection| (connection, connection.driver())) {
-        Some((connection, Driver::Postgres)) => from_database(job, connection, code.as_ref()),
+        Some((connection, Driver::Postgres | Driver::Snowflake)) => {
+            from_database(job, connection, code.as_ref())
+        }
         Some((connection, Driver::File | Driver::Http)) => Err(Error::new(
             SqlState::FEATURE_NOT_SUPPORTED,
             format!("DsModRemote cannot read {}", connection.name),
@@ -105,7 +108,10 @@ fn only_source<'a>(job: &Job<'a>) -> Result<&'a DataObject> {
 }
 
 fn connect(source: &Connection) -> Result<Box<dyn Database>> {
-    Ok(Box::new(Session::to_source(source, connections::login(source)?)?))
+    Ok(match source.driver() {
+        Driver::Snowflake => Box::new(snowflake::Reader::new(source)?),
+        _ => Box::new(Session::to_source(source, connections::login(source)?)?),
+    })
 }
 
 fn from_database(

@@ -27,6 +27,7 @@ pub mod session;
 pub mod spi;
 pub mod storage;
 mod text;
+pub mod texts;
 #[allow(dead_code)]
 pub mod transactions;
 pub mod tuples;

@@ -12,11 +12,15 @@ pub struct Mask {
     pub column: String,
     /// With each ready mask expanded.
     pub expression: Fragment,
+    /// As written. Snowflake gets it too, unless there is one in its own dialect.
+    pub rule: String,
+    pub for_snowflake: Option<String>,
 }
 
 impl Mask {
     pub fn needs_key(&self) -> bool {
         self.expression.text().contains(KEY_SETTING)
+            || self.for_snowflake.as_deref().and_then(super::ready::find_call).is_some()
     }
 
     /// The mask does not compile, which is this side's fault wherever it was found.
@@ -60,7 +64,11 @@ impl Masks {
     pub fn fingerprint(&self, column: &str) -> Option<String> {
         let mask = self.iter().find(|mask| mask.column == column)?;
         let key = self.key().filter(|_| mask.needs_key()).map_or("", |key| key.setting().1);
-        let hash = openssl::sha::sha256([key, mask.expression.text()].concat().as_bytes());
+        let hash = openssl::sha::sha256(
+            [key, mask.expression.text(), mask.for_snowflake.as_deref().unwrap_or_default()]
+                .concat()
+                .as_bytes(),
+        );
         Some(hash.iter().take(16).map(|byte| format!("{byte:02x}")).collect())
     }
 

@@ -3,10 +3,12 @@
 mod key;
 mod masks;
 #[allow(dead_code)]
+mod reading;
 pub mod ready;
 
 pub use key::Key;
 pub use masks::{Mask, Masks};
+pub use reading::Reading;
 
 use crate::dialect::{DataType, Field, Fragment, Type, list};
 
@@ -68,7 +70,12 @@ pub fn probe(expressions: &[&Fragment], from: &str) -> String {
         .collect::<String>();
     format!(
         "SELECT {} FROM {from} WHERE false{one_value}",
-        list(expressions.iter().map(|expression| expression.sql()))
+        list(
+            expressions
+                .iter()
+                .zip(1..)
+                .map(|(expression, n)| format!("{} AS \"value {n}\"", expression.sql()))
+        )
     )
 }
 

@@ -39,6 +39,7 @@ pub struct Link {
     /// Whether the worker may still be at a request. Then dropping the link ends the worker, which
     /// cancels whatever it has running.
     busy: bool,
+    reusable: bool,
 }
 
 impl From<Closed> for Error {
@@ -59,11 +60,16 @@ impl Link {
         let alive = parked
             .and_then(|mut channel| channel.receive(Duration::ZERO).is_ok().then_some(channel));
         let channel = alive.map_or_else(|| Channel::start(WORKER, TITLE), Ok)?;
-        Ok(Self { channel: Some(channel), busy: false })
+        Ok(Self { channel: Some(channel), busy: false, reusable: true })
     }
 
     pub fn is_busy(&self) -> bool {
         self.busy
+    }
+
+    /// A worker that is not reusable ends with its link, even if it is idle.
+    pub fn set_reusable(&mut self, reusable: bool) {
+        self.reusable = reusable;
     }
 
     fn channel(&mut self) -> Result<&mut Channel> {
@@ -125,7 +131,7 @@ impl Link {
 impl Drop for Link {
     fn drop(&mut self) {
         if let Some(channel) =
-            self.channel.take().filter(|_| !self.busy && !std::thread::panicking())
+            self.channel.take().filter(|_| self.reusable && !self.busy && !std::thread::panicking())
         {
             if !RESERVED.get() {
                 channel.park();

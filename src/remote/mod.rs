@@ -10,6 +10,7 @@ pub mod postgres;
 mod protocol;
 #[allow(dead_code)]
 mod rows;
+pub mod snowflake;
 mod worker;
 
 pub use database::{Database, RELATIONS_READ_QUERY, RelationRead};

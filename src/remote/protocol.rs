@@ -8,12 +8,13 @@ use std::sync::mpsc::SyncSender;
 
 use serde::{Deserialize, Serialize};
 
-use super::postgres;
+use super::{postgres, snowflake};
 use crate::error::{Error, Result};
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Postgres(postgres::Request),
+    Snowflake(snowflake::Request),
 }
 
 const ROWS: u8 = b'r';

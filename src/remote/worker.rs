@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use super::postgres::Driver;
 use super::protocol::{Replies, Request};
+use super::snowflake;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::channel::{Channel, Closed};
 use crate::pg::process::{self, worker_function};
@@ -17,6 +18,8 @@ use crate::pg::process::{self, worker_function};
 const IDLE_LIMIT: Duration = Duration::from_secs(2);
 /// How long it tries to cancel and sign off before it exits, which closes the sockets anyway.
 const FAREWELL_LIMIT: Duration = Duration::from_millis(500);
+/// Closing a socket stops nothing in Snowflake, so its cancel has to get through.
+const SNOWFLAKE_FAREWELL_LIMIT: Duration = Duration::from_secs(10);
 const REPLIES_IN_FLIGHT: usize = 4;
 
 worker_function!(dsgate_remote_worker = serve);
@@ -30,10 +33,18 @@ pub struct Running(Arc<std::sync::Mutex<Vec<Cancel>>>);
 
 impl Running {
     pub fn during<T>(&self, cancel: &Cancel, work: impl FnOnce() -> T) -> T {
-        self.edit(|running| running.push(cancel.clone()));
+        self.add(cancel);
         let value = work();
-        self.edit(|running| running.retain(|other| !Arc::ptr_eq(other, cancel)));
+        self.remove(cancel);
         value
+    }
+
+    pub fn add(&self, cancel: &Cancel) {
+        self.edit(|running| running.push(cancel.clone()));
+    }
+
+    pub fn remove(&self, cancel: &Cancel) {
+        self.edit(|running| running.retain(|other| !Arc::ptr_eq(other, cancel)));
     }
 
     fn edit<T>(&self, edit: impl FnOnce(&mut Vec<Cancel>) -> T) -> T {
@@ -62,27 +73,28 @@ fn serve(mut channel: Channel) -> Result<()> {
     let (alive, ended) = mpsc::channel::<()>();
     let running = Running::default();
 
-    let (replies, its_running, its_alive) =
-        (Replies { messages, bell: Arc::new(bell) }, running.clone(), alive.clone());
+    let (replies, its_running) = (Replies { messages, bell: Arc::new(bell) }, running.clone());
     process::spawn_thread(move || {
         dispatch(inbox, &replies, &its_running);
-        drop(its_alive);
+        drop(alive);
     })
     .map_err(system_error)?;
 
     // A SIGTERM raises FATAL within `relay`; the sockets then close with the process.
-    let outcome = relay(&mut channel, &requests, &outbox, &ear);
+    let mut cancel_limit = FAREWELL_LIMIT;
+    let outcome = relay(&mut channel, &requests, &outbox, &ear, &mut cancel_limit);
     drop((channel, requests, outbox));
+    let started = Instant::now();
     if outcome.is_err() {
+        let (cancelling, cancelled) = mpsc::channel::<()>();
         process::spawn_thread(move || {
             running.cancel_all();
-            drop(alive);
+            drop(cancelling);
         })
         .map_err(system_error)?;
-    } else {
-        drop(alive);
+        let _ = cancelled.recv_timeout(cancel_limit);
     }
-    let _ = ended.recv_timeout(FAREWELL_LIMIT);
+    let _ = ended.recv_timeout(FAREWELL_LIMIT.saturating_sub(started.elapsed()));
     Ok(())
 }
 
@@ -92,13 +104,16 @@ fn relay(
     requests: &Sender<Request>,
     outbox: &Receiver<Vec<u8>>,
     mut ear: &UnixStream,
+    cancel_limit: &mut Duration,
 ) -> Result<(), Closed> {
     let mut last_request = Instant::now();
     loop {
         while let Some(message) = channel.receive(Duration::ZERO)? {
-            requests
-                .send(serde_json::from_slice(message).map_err(|_| Closed)?)
-                .map_err(|_| Closed)?;
+            let request = serde_json::from_slice(message).map_err(|_| Closed)?;
+            if matches!(request, Request::Snowflake(_)) {
+                *cancel_limit = SNOWFLAKE_FAREWELL_LIMIT;
+            }
+            requests.send(request).map_err(|_| Closed)?;
             last_request = Instant::now();
         }
         let _ = ear.read(&mut [0; 256]);
@@ -120,9 +135,11 @@ fn relay(
 
 fn dispatch(inbox: Receiver<Request>, replies: &Replies, running: &Running) {
     let mut postgres = Driver::new(replies.clone(), running.clone());
+    let mut snowflake = snowflake::Driver::new(replies.clone(), running.clone());
     for request in inbox {
         match request {
             Request::Postgres(request) => postgres.serve(request),
+            Request::Snowflake(request) => snowflake.serve(request),
         }
     }
 }

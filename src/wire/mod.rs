@@ -4,6 +4,7 @@ mod batch;
 pub mod copy;
 #[allow(dead_code)]
 pub mod encode;
+pub mod jsonv2;
 pub mod merge;
 pub mod native;
 mod numeric;
@@ -25,6 +26,11 @@ pub trait Rows {
     /// Whether the tuples hold this field as a bytea with its binary form, still to be received.
     fn is_packed(&self, _field: usize) -> bool {
         false
+    }
+
+    /// What will produce exactly these rows, for a target that can run it by itself.
+    fn source(&self) -> Option<&dyn std::any::Any> {
+        None
     }
 
     /// Replaces `batch` with the next rows. It returns false, and none, only after the very last.

@@ -3,6 +3,7 @@
 mod lineitem;
 mod memory;
 mod small_table;
+mod snowflake;
 
 use crate::contenders::Contender;
 use crate::measure::Cost;
@@ -16,6 +17,7 @@ pub const ALL: &[(&str, SetUp)] = &[
     ("lineitem", lineitem::set_up),
     ("small_table", small_table::set_up),
     ("memory", memory::set_up),
+    ("snowflake", snowflake::set_up),
 ];
 
 /// Sentences for below the table, from the costs in the contenders' order.

@@ -21,6 +21,7 @@ mod remote_module;
 mod run_log;
 mod security;
 mod settings;
+mod snowflake;
 mod staging;
 mod structure;
 mod tables;

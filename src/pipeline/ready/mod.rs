@@ -2,6 +2,7 @@
 //! stock SQL for the column's type as it is then.
 
 pub mod postgres;
+pub mod snowflake;
 pub mod words;
 
 use std::fmt;
@@ -179,7 +180,7 @@ impl Shape {
     }
 }
 
-fn find_call(text: &str) -> Option<usize> {
+pub(super) fn find_call(text: &str) -> Option<usize> {
     let lower = text.to_ascii_lowercase();
     let is_call = |at: &usize| lower[at + CALL.len()..].trim_start().starts_with('(');
     lower.match_indices(CALL).map(|(at, _)| at).find(is_call)

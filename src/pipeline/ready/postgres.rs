@@ -11,7 +11,7 @@ pub const KEY_SETTING: &str = "dsgate_mask.key";
 
 const DIGITS: &str = "'0123456789'";
 /// From this width on, a hash does not depend on its column's width.
-const LEAST_HASH_LENGTH: u32 = 10;
+pub(super) const LEAST_HASH_LENGTH: u32 = 10;
 
 /// The SQL that masks the column `value`.
 pub fn sql(ready: Ready, value: &str, shape: Shape) -> Result<String> {
@@ -206,11 +206,15 @@ fn postcode(text: &str) -> String {
     )
 }
 
-/// A German IBAN, or in a column too narrow for that the shortest there is, a Norwegian one.
-fn iban(text: &str, length: u32) -> String {
+/// A German IBAN, or in a column too narrow for that the shortest there is, a Norwegian one. Gives
+/// the country, what the check puts behind the account, and the account's digits.
+pub(super) fn iban_country(length: u32) -> (&'static str, u32, u32) {
     // ISO 13616 counts A as 10, and puts the country and 00 behind the account.
-    let (country, tail, digits) =
-        if length >= 22 { ("DE", 131_400, 18) } else { ("NO", 232_400, 11) };
+    if length >= 22 { ("DE", 131_400, 18) } else { ("NO", 232_400, 11) }
+}
+
+fn iban(text: &str, length: u32) -> String {
+    let (country, tail, digits) = iban_country(length);
     with(
         &[&format!("{} % {} AS n", number(&hash_of_text('i', text), 62), 10_i64.pow(digits))],
         &format!(
@@ -247,14 +251,19 @@ pub fn range_starts() -> Vec<i64> {
     starts
 }
 
-/// `number` is an int8 that is not negative.
-fn natural_digits(number: &str) -> String {
+/// The start, the size and the grid's width of each of those ranges.
+pub(super) fn ranges() -> [Vec<i64>; 3] {
     let starts = range_starts();
     let lasts = starts.iter().skip(1).map(|next| next - 1).chain([i64::MAX]);
     let sizes: Vec<i64> = starts.iter().zip(lasts).map(|(start, last)| last - start + 1).collect();
     let widths: Vec<i64> = sizes.iter().map(|size| size.isqrt()).collect();
-    let [starts, sizes, widths] = [starts, sizes, widths]
-        .map(|numbers| format!("('{}'::int8[])", array(numbers).replace(['"', ' '], "")));
+    [starts, sizes, widths]
+}
+
+/// `number` is an int8 that is not negative.
+fn natural_digits(number: &str) -> String {
+    let [starts, sizes, widths] =
+        ranges().map(|numbers| format!("('{}'::int8[])", array(numbers).replace(['"', ' '], "")));
     permute(&[
         &format!("{number} AS v, width_bucket({number}, {starts}) AS i"),
         &format!("v - {starts}[i] AS x, {starts}[i] AS lo, {sizes}[i] AS n, {widths}[i] AS m, i"),
@@ -304,13 +313,17 @@ fn date_shift(value: &str, unit: &str) -> String {
     )
 }
 
-/// By 1 to 10 per cent either way, and within the type's range.
-fn noise(value: &str, shape: Shape) -> Option<String> {
-    let exact = format!("{value}::numeric");
-    let shares: Vec<String> = (0..128)
+/// One for each value of a byte.
+pub(super) fn noise_shares() -> Vec<String> {
+    (0..128)
         .map(|step| 0.01 + 0.09 * f64::from(step) / 127.0)
         .flat_map(|share| [format!("{share:.5}"), format!("-{share:.5}")])
-        .collect();
+        .collect()
+}
+
+/// By 1 to 10 per cent either way, and within the type's range.
+fn noise(value: &str, shape: Shape) -> Option<String> {
+    let (exact, shares) = (format!("{value}::numeric"), noise_shares());
     let share = |number: &str, of_type: &str| {
         let byte = format!("get_byte({}, 0)", hash('n', &format!("float8send({number}::float8)")));
         format!("('{{{}}}'::{of_type}[])[{byte} + 1]", shares.join(","))

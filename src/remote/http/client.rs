@@ -107,23 +107,32 @@ impl Client {
 
     /// One attempt. Any status comes back as a response, except those that say "try again".
     pub fn send(&self, request: &Request) -> Result<Response, Failure> {
+        unless_passing(request, self.exchange(request)?)
+    }
+
+    /// One attempt, whatever its status.
+    pub fn exchange(&self, request: &Request) -> Result<Response, Failure> {
         let head = head(request)?;
         let outcome = match &request.body {
             Some(body) => self.agent.run(head.map(|()| body.as_slice())),
             None => self.agent.run(head),
         };
-        let response = outcome.map_err(|error| failure(request, error))?;
-        let error = || {
-            let message = format!("{} answered {}", host(&request.url), response.status());
-            Error::remote(SERVICE_FAILURE, message).with_hint("Try again later.")
-        };
-        let asked = || retry_after(header(&response, "retry-after")?, SystemTime::now());
-        match response.status().as_u16() {
-            // These two say that the server has not acted.
-            429 | 503 => Err(Failure::Passing(error(), asked())),
-            500 | 502 | 504 if request.repeatable => Err(Failure::Passing(error(), asked())),
-            _ => Ok(response),
-        }
+        outcome.map_err(|error| failure(request, error))
+    }
+}
+
+/// Turns a status that says "try again" into a failure.
+pub fn unless_passing(request: &Request, response: Response) -> Result<Response, Failure> {
+    let error = || {
+        let message = format!("{} answered {}", host(&request.url), response.status());
+        Error::remote(SERVICE_FAILURE, message).with_hint("Try again later.")
+    };
+    let asked = || retry_after(header(&response, "retry-after")?, SystemTime::now());
+    match response.status().as_u16() {
+        // These two say that the server has not acted.
+        429 | 503 => Err(Failure::Passing(error(), asked())),
+        500 | 502 | 504 if request.repeatable => Err(Failure::Passing(error(), asked())),
+        _ => Ok(response),
     }
 }
 

@@ -53,7 +53,7 @@ impl<S: BorrowMut<Session>> RemoteRows<S> {
         let statement = |range: Option<&str>| {
             let query = select.sql(range);
             let query = match transport {
-                Transport::Copy => query,
+                Transport::Copy | Transport::SqlApi => query,
                 Transport::Native => {
                     let types = array(fields.iter().map(|field| field.data_type.oid));
                     format!(
@@ -89,7 +89,7 @@ impl<S: BorrowMut<Session>> RemoteRows<S> {
                 fields.iter().map(|field| tuples::storage(field.data_type)).collect(),
                 lz4,
             )),
-            Transport::Copy => Decoder::Copy(CopyDecoder::new(&fields)),
+            Transport::Copy | Transport::SqlApi => Decoder::Copy(CopyDecoder::new(&fields)),
         };
         Ok(Self { session: holder, fields, decoder, ended: false })
     }

@@ -1,0 +1,72 @@
+"""Functions of Snowflake's that fakesnow lacks or gives other types, as DuckDB's SQL."""
+
+import fakesnow.cursor
+import fakesnow.transforms
+from sqlglot import exp
+
+Kind = exp.DataType.Type
+parse_as_fakesnow = fakesnow.cursor.parse_one
+
+
+def call(name: str, *arguments: exp.Expression) -> exp.Expression:
+    return exp.Anonymous(this=name, expressions=list(arguments))
+
+
+def wide_integers(node: exp.Expression) -> exp.Expression:
+    """Every integer of Snowflake's has 38 digits, where fakesnow would take a BIGINT."""
+    if isinstance(node, exp.DataType) and node.this in (Kind.INT, Kind.DECIMAL) and not node.expressions:
+        return exp.DataType.build("DECIMAL(38, 0)")
+    return node
+
+
+def hex_digits(node: exp.Expression) -> int:
+    """The width of a format such as 'XXXX'."""
+    form = node.args.get("format")
+    return len(form.name) if isinstance(form, exp.Literal) and set(form.name) == {"X"} else 0
+
+
+def replacement(node: exp.Expression) -> exp.Expression | None:
+    if isinstance(node, exp.ToNumber) and (digits := hex_digits(node)):
+        return call("small_from_hex" if digits <= 3 else "large_from_hex", node.this)
+    if isinstance(node, exp.ToChar) and hex_digits(node):
+        return call("number_to_hex", node.this)
+    if isinstance(node, exp.SHA2) and isinstance(node.this, exp.ToBinary):
+        return call("hash_of_bytes", node.this)
+    if isinstance(node, exp.BitwiseRightShift):
+        return call("shift_right", node.this, node.expression)
+    if isinstance(node, exp.Pad) and node.args.get("fill_pattern"):
+        return call("pad_left" if node.args["is_left"] else "pad_right", node.this, node.expression, node.args["fill_pattern"])
+    if isinstance(node, exp.Collate):
+        return node.this
+    # DuckDB divides in floating point, which loses digits.
+    if isinstance(node, exp.Cast) and node.to.this == Kind.DECIMAL and isinstance(node.this, exp.Div):
+        return call("whole_quotient", node.this.this, node.this.expression)
+    # The parser casts a lambda's parameter to its declared type wherever it is used.
+    if isinstance(node, exp.Cast) and node.to.this == Kind.INT and node.find_ancestor(exp.Lambda):
+        return node.this
+    return None
+
+
+MACROS = """
+    CREATE TEMP MACRO small_from_hex(h) AS ('0x' || h)::INTEGER;
+    CREATE TEMP MACRO large_from_hex(h) AS ('0x' || right(h, 16))::UBIGINT::HUGEINT;
+    CREATE TEMP MACRO number_to_hex(n) AS hex(n::UBIGINT);
+    CREATE TEMP MACRO hash_of_bytes(b) AS sha256(b);
+    CREATE TEMP MACRO pad_left(text, width, fill) AS lpad(text, width::INTEGER, fill);
+    CREATE TEMP MACRO pad_right(text, width, fill) AS rpad(text, width::INTEGER, fill);
+    CREATE TEMP MACRO shift_right(n, bits) AS n >> bits;
+    CREATE TEMP MACRO whole_quotient(a, b) AS (a::HUGEINT // b::HUGEINT)::DECIMAL(38, 0);
+"""
+
+
+def parse(sql: str) -> exp.Expression:
+    tree = parse_as_fakesnow(sql)
+    for node in reversed(list(tree.walk())):
+        if (other := replacement(node)) is not None:
+            node.replace(other)
+    return tree
+
+
+def install() -> None:
+    fakesnow.transforms.integer_precision = wide_integers
+    fakesnow.cursor.parse_one = parse

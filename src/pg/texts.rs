@@ -1,0 +1,59 @@
+//! Rows as the text of their values, for a target that is no PostgreSQL table.
+
+use pgrx::pg_sys::{self, Datum, Oid};
+
+use super::session::with_own_memory;
+use super::{text, tuples};
+use crate::dialect::Field;
+use crate::error::Result;
+use crate::wire::Batch;
+
+pub struct TextReader {
+    descriptor: pg_sys::TupleDesc,
+    output_functions: Vec<Oid>,
+}
+
+impl TextReader {
+    pub fn new(fields: &[Field]) -> Self {
+        let output_function = |field: &Field| {
+            let (mut function, mut is_varlena) = (Oid::INVALID, false);
+            // SAFETY: a catalog look-up.
+            unsafe {
+                pg_sys::getTypeOutputInfo(
+                    field.data_type.oid.into(),
+                    &mut function,
+                    &mut is_varlena,
+                )
+            };
+            function
+        };
+        Self {
+            descriptor: tuples::descriptor(fields),
+            output_functions: fields.iter().map(output_function).collect(),
+        }
+    }
+
+    /// `batch` has this reader's fields, none of them packed.
+    pub fn read(&self, batch: &mut Batch) -> Result<Vec<Vec<Option<String>>>> {
+        let (width, count) = (self.output_functions.len(), batch.len());
+        let (mut values, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
+        // SAFETY: the tuples have the descriptor's shape, and each function is that of its column.
+        let row = |row| unsafe {
+            let mut tuple = tuples::heap_tuple(batch, row);
+            pg_sys::heap_deform_tuple(
+                &mut tuple,
+                self.descriptor,
+                values.as_mut_ptr(),
+                nulls.as_mut_ptr(),
+            );
+            let cells = self.output_functions.iter().zip(&values).zip(&nulls);
+            cells
+                .map(|((function, value), is_null)| match is_null {
+                    true => None,
+                    false => text::optional(pg_sys::OidOutputFunctionCall(*function, *value)),
+                })
+                .collect()
+        };
+        with_own_memory(|| Ok((0..count).map(row).collect()))
+    }
+}
