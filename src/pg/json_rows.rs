@@ -14,7 +14,12 @@ pub fn first(rows: Box<dyn Rows + '_>, limit: usize) -> Result<Vec<String>> {
         return Err(Error::new(SqlState::DUPLICATE_COLUMN, message)
             .with_hint("Give each column an alias of its own."));
     }
-    let as_it_is = |(index, field)| Output { field, input: Input::Field(index), secret: false };
+    let as_it_is = |(index, field)| Output {
+        field,
+        input: Input::Field(index),
+        secret: false,
+        search_path: None,
+    };
     let outputs = rows.fields().iter().cloned().enumerate().map(as_it_is).collect();
     let mut rows = Converted::new(rows, outputs)?;
     let spool = Spool::spilling(rows.fields());
