@@ -3,7 +3,7 @@
 use std::process::Stdio;
 
 use dsgate_tests::sandbox::{self, output_of, postgres_command};
-use dsgate_tests::{Database, HOST, SUPERUSER, Session, Transport, json};
+use dsgate_tests::{Database, HOST, SUPERUSER, Session, Transport, Value, json};
 
 use crate::rig::{Rig, source_connection};
 
@@ -27,12 +27,19 @@ fn peer(name: &str, table: &str, load: impl Fn(&Session) + 'static) -> Contender
 
 /// `dsgate.run` with default options.
 pub fn dsgate(table: &str, transport: Transport) -> Contender {
-    let action = json!({
+    dsgate_with(table, transport, stage_action(table, transport))
+}
+
+pub fn stage_action(table: &str, transport: Transport) -> Value {
+    json!({
         "moduleClass": "DsModRemote",
         "onFallback": "error",
         "sources": [{"connection": source_connection(transport), "name": table}],
         "targets": [{"schema": "stage", "name": table}],
-    });
+    })
+}
+
+pub fn dsgate_with(table: &str, transport: Transport, action: Value) -> Contender {
     Contender {
         name: format!("dsgate, `{}`", transport.name()),
         is_peer: false,
@@ -49,11 +56,25 @@ pub fn postgres_fdw(table: &str) -> Contender {
 
 /// One psql's `COPY TO` piped into another's `COPY FROM`.
 pub fn copy_pipe(rig: &Rig, table: &str) -> Contender {
-    let (production, dev) = (rig.production.conninfo(), rig.dev.conninfo());
     let send = format!("COPY stage.{table} TO STDOUT (FORMAT binary)");
-    let truncate = format!("TRUNCATE stage.{table}");
-    let receive = format!("COPY stage.{table} FROM STDIN (FORMAT binary, FREEZE)");
-    peer("COPY pipe, binary, FREEZE", table, move |_| {
+    let receive =
+        format!("TRUNCATE stage.{table}; COPY stage.{table} FROM STDIN (FORMAT binary, FREEZE)");
+    Contender {
+        name: "COPY pipe, binary, FREEZE".into(),
+        ..pipe(rig, table, rig.production.conninfo(), send, receive)
+    }
+}
+
+/// The output of `send` on `production`, as the input of `receive` on DEV.
+pub fn pipe(
+    rig: &Rig,
+    table: &str,
+    production: String,
+    send: String,
+    receive: String,
+) -> Contender {
+    let dev = rig.dev.conninfo();
+    peer("COPY pipe, binary", table, move |_| {
         let psql = |conninfo: &str| {
             let mut psql = postgres_command("psql");
             psql.args([
@@ -67,9 +88,7 @@ pub fn copy_pipe(rig: &Rig, table: &str) -> Contender {
         };
         let mut sender =
             psql(&production).args(["-c", &send]).stdout(Stdio::piped()).spawn().unwrap();
-        output_of(
-            psql(&dev).args(["-c", &truncate, "-c", &receive]).stdin(sender.stdout.take().unwrap()),
-        );
+        output_of(psql(&dev).args(["-c", &receive]).stdin(sender.stdout.take().unwrap()));
         assert!(sender.wait().unwrap().success(), "COPY TO failed");
     })
 }

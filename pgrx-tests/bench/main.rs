@@ -1,16 +1,20 @@
 //! `make bench`: dsgate and its peers in one run, reported as Markdown on standard output.
 
+mod chart;
 mod contenders;
 mod measure;
 mod processes;
 mod report;
 mod rig;
+mod shapes;
 mod tpch;
 mod workloads;
 
+use std::path::Path;
 use std::process::ExitCode;
 use std::str::FromStr;
 
+use chart::Bars;
 use rig::Rig;
 
 /// An empty variable counts as unset, which is how make passes one.
@@ -23,7 +27,12 @@ fn option<T: FromStr>(variable: &str, default: T) -> T {
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).filter(|arg| arg != "--bench").collect();
-    let names = workloads::ALL.iter().map(|(name, _)| *name).collect::<Vec<_>>();
+    let names = workloads::ALL
+        .iter()
+        .map(|(name, _)| *name)
+        .chain([shapes::NAME])
+        .chain(shapes::names())
+        .collect::<Vec<_>>();
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
         eprintln!("There is no workload {unknown}. Choose from: {}", names.join(", "));
         return ExitCode::FAILURE;
@@ -32,12 +41,20 @@ fn main() -> ExitCode {
     let rig = Rig::start(option("SCALE", 0.5));
 
     report::print_conditions(&rig, rounds);
-    for (name, set_up) in workloads::ALL {
-        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
-            eprintln!("{name}: setting up");
-            let workload = set_up(&rig);
-            report::print_workload(&workload, &measure::compete(&rig, &workload, rounds));
+    let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|wanted| wanted == name);
+    let mut bars = Vec::new();
+    for (name, set_up) in workloads::ALL.iter().filter(|(name, _)| is_wanted(name)) {
+        eprintln!("{name}: setting up");
+        let workload = set_up(&rig);
+        let costs = measure::compete(&rig, &workload, rounds);
+        report::print_workload(&workload, &costs);
+        if let ("lineitem", [native, copy, pipe, ..]) = (*name, costs.as_slice()) {
+            bars.push(Bars::new("TPC-H lineitem", pipe.wall, native.wall, copy.wall));
         }
+    }
+    bars.extend(shapes::run(&rig, rounds, is_wanted));
+    if is_wanted("lineitem") && is_wanted(shapes::NAME) {
+        chart::draw(&bars, &Path::new(env!("CARGO_MANIFEST_DIR")).join("../docs/benchmark.svg"));
     }
     ExitCode::SUCCESS
 }

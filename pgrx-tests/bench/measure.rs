@@ -37,7 +37,7 @@ pub fn compete(rig: &Rig, workload: &Workload, rounds: usize) -> Vec<Cost> {
             let table = &contender.table;
             let original = expected.entry(table).or_insert_with(|| rig.production.checksum(table));
             assert_eq!(&rig.dev.checksum(table), original, "{} loaded other rows", contender.name);
-            rig.dev.execute(&format!("TRUNCATE {table}"));
+            rig.dev.execute(workload.reset.as_ref().unwrap_or(&format!("TRUNCATE {table}")));
         }
     }
     costs.iter().map(|costs| summarise(costs)).collect()

@@ -58,7 +58,7 @@ pub fn print_workload(workload: &Workload, costs: &[Cost]) {
     println!();
 }
 
-fn time(duration: Duration) -> String {
+pub fn time(duration: Duration) -> String {
     match duration.as_secs_f64() {
         seconds if seconds < 0.1 => format!("{:.2} ms", seconds * 1000.0),
         seconds => format!("{seconds:.2} s"),

@@ -1,5 +1,6 @@
 //! The two clusters that every workload runs between.
 
+use dsgate_tests::Authority;
 use dsgate_tests::{Cluster, Database, Session, Transport};
 
 use crate::processes::ProcessTree;
@@ -90,6 +91,11 @@ fn start_database(name: &str) -> Database {
     let builder = SETTINGS
         .iter()
         .fold(Cluster::builder(), |builder, (name, value)| builder.setting(name, value));
+    // Only the shape that measures TLS asks for it.
+    let certificate = Authority::named("bench").issue(name, "DNS:localhost");
+    let builder = builder
+        .setting("ssl_cert_file", &certificate.path)
+        .setting("ssl_key_file", &certificate.key);
     let database = builder.start().create_database(name);
     database.execute("SET statement_timeout = 0");
     database.install_dsgate();

@@ -42,6 +42,9 @@ struct State {
     frozen: bool,
     delay: Duration,
     accepted: usize,
+    /// Whether a client has spoken since the last answer began.
+    asked: bool,
+    round_trips: usize,
     closed: bool,
 }
 
@@ -110,6 +113,11 @@ impl Proxy {
         self.shared.lock().accepted
     }
 
+    /// How often a client has spoken and then been answered.
+    pub fn round_trips(&self) -> usize {
+        self.shared.lock().round_trips
+    }
+
     fn set_trap(&self, trap: Trap) {
         self.shared.update(|state| (state.trap, state.strikes) = (Some(trap), 0));
     }
@@ -135,6 +143,14 @@ impl Shared {
 
     fn wait_while_frozen(&self) {
         drop(self.changed.wait_while(self.lock(), |state| state.frozen));
+    }
+
+    /// How long to hold it back. A stream's later parts follow at once, as on a real link.
+    fn begin_answer(&self) -> Duration {
+        let mut state = self.lock();
+        let was_asked = std::mem::take(&mut state.asked);
+        state.round_trips += usize::from(was_asked);
+        if was_asked { state.delay } else { Duration::ZERO }
     }
 
     /// Counts a message of row data, and gives the fault that it springs.
@@ -180,13 +196,26 @@ fn relay(mut client: &TcpStream, server_port: u16, shared: &Shared) -> io::Resul
     let hang_up = move || [client, server].map(|socket| socket.shutdown(Shutdown::Both).ok());
     thread::scope(|scope| {
         scope.spawn(move || {
-            let _ = io::copy(&mut client, &mut server);
+            let _ = relay_requests(client, server, shared);
             hang_up();
         });
         let outcome = relay_answers(server, client, shared);
         hang_up();
         outcome
     })
+}
+
+fn relay_requests(
+    mut client: &TcpStream,
+    mut server: &TcpStream,
+    shared: &Shared,
+) -> io::Result<()> {
+    let mut buffer = [0; 1 << 13];
+    while let length @ 1.. = client.read(&mut buffer)? {
+        shared.lock().asked = true;
+        server.write_all(&buffer[..length])?;
+    }
+    Ok(())
 }
 
 fn relay_answers(server: &TcpStream, client: &TcpStream, shared: &Shared) -> io::Result<()> {
@@ -199,8 +228,7 @@ fn relay_answers(server: &TcpStream, client: &TcpStream, shared: &Shared) -> io:
         }
         let mut message = read_message(&mut from)?;
         if starts_an_answer {
-            let delay = shared.lock().delay;
-            thread::sleep(delay);
+            thread::sleep(shared.begin_answer());
         }
         let is_row = message[0] == COPY_DATA;
         let middle = HEADER_BYTES.midpoint(message.len());

@@ -11,6 +11,9 @@ mod sequences;
 pub mod snowflake;
 
 use std::collections::HashSet;
+mod statistics;
+
+use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
@@ -168,6 +171,8 @@ pub struct Load<'a> {
     targets: &'a [Target],
     keys: Vec<Key>,
     stale_indexes: Vec<u32>,
+    /// By the target's OID.
+    loaded_rows: HashMap<u32, u64>,
 }
 
 impl<'a> Load<'a> {
@@ -181,7 +186,7 @@ impl<'a> Load<'a> {
             replaced.iter().flat_map(|target| &target.members).filter(|member| member.has_triggers);
         let keys = keys::touching(&with_triggers.map(|member| member.oid).collect::<Vec<_>>())?;
         empty::all(&replaced, &keys)?;
-        Ok(Self { targets, keys, stale_indexes: Vec::new() })
+        Ok(Self { targets, keys, stale_indexes: Vec::new(), loaded_rows: HashMap::new() })
     }
 
     /// Inserts `rows` by their fields' names. `masks` are those that have been applied to them.
@@ -209,6 +214,7 @@ impl<'a> Load<'a> {
                     planner::insert(target, &mut Converted::new(rows, outputs)?, has_rules)?
                 }
             };
+            *self.loaded_rows.entry(table.oid).or_default() += rows;
             Ok(Loaded { rows, loader })
         })
     }
@@ -253,7 +259,13 @@ impl<'a> Load<'a> {
     pub fn finish(self) -> Result<()> {
         self.stale_indexes.iter().for_each(|table| storage::rebuild_indexes(*table));
         for target in self.targets.iter().filter(|target| target.mode == LoadMode::Replace) {
-            stored_tables(&target.table)?.iter().try_for_each(analyze)?;
+            let stored: Vec<u32> =
+                stored_tables(&target.table)?.iter().map(|table| table.oid).collect();
+            statistics::refresh(
+                target,
+                &stored,
+                self.loaded_rows.get(&target.table.oid).copied().unwrap_or(0),
+            )?;
         }
         keys::check(&self.keys)?;
         // Last, because a rollback does not undo it.
@@ -276,9 +288,4 @@ fn stored_tables(target: &Table) -> Result<Vec<Table>> {
         .into_iter()
         .filter(|table| matches!(table.kind, Kind::Plain | Kind::Partitioned))
         .collect())
-}
-
-/// As the owner, like autovacuum: the caller needs no more than the right to load.
-fn analyze(table: &Table) -> Result<()> {
-    table.owner.maintain(|| spi::execute(&format!("ANALYZE {}", table.name.sql()), &[]))
 }

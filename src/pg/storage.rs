@@ -87,3 +87,28 @@ pub fn rebuild_indexes(table: u32) {
         pg_sys::REINDEX_REL_CHECK_CONSTRAINTS | pg_sys::REINDEX_REL_SUPPRESS_INDEX_USE,
     );
 }
+
+/// ANALYZE of just this relation, without its partitions' own statistics.
+pub fn analyze(table: u32) {
+    let mut parameters = pg_sys::VacuumParams {
+        options: pg_sys::VACOPT_ANALYZE,
+        log_min_duration: -1,
+        ..Default::default()
+    };
+    // SAFETY: what the ANALYZE command does for one relation, inside a transaction.
+    unsafe {
+        let ring = pg_sys::GetAccessStrategy(pg_sys::BufferAccessStrategyType::BAS_VACUUM);
+        pg_sys::PushActiveSnapshot(pg_sys::GetTransactionSnapshot());
+        pg_sys::analyze_rel(
+            table.into(),
+            std::ptr::null_mut(),
+            &mut parameters,
+            std::ptr::null_mut(),
+            true,
+            ring,
+        );
+        pg_sys::PopActiveSnapshot();
+        pg_sys::FreeAccessStrategy(ring);
+        pg_sys::CommandCounterIncrement();
+    }
+}

@@ -29,10 +29,12 @@ pub struct Workload {
     /// Loads in each measurement, on one session. With several, an unmeasured one comes first.
     pub repeats: u32,
     pub remarks: Remarks,
+    /// Run on DEV after each measurement, in place of a TRUNCATE of the loaded table.
+    pub reset: Option<String>,
 }
 
 impl Workload {
     pub fn new(title: String, contenders: Vec<Contender>) -> Self {
-        Self { title, contenders, repeats: 1, remarks: Box::new(|_| Vec::new()) }
+        Self { title, contenders, repeats: 1, reset: None, remarks: Box::new(|_| Vec::new()) }
     }
 }

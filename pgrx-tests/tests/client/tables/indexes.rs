@@ -72,3 +72,15 @@ fn a_table_that_the_caller_is_reading_is_not_emptied_under_it() {
         staging.dev.execute("ROLLBACK");
     });
 }
+
+#[test]
+fn autovacuum_still_sees_the_loaded_rows_as_unanalysed_changes() {
+    Staging::for_each_loader(|staging| {
+        create_indexed_table(staging);
+        staging.copy("item");
+
+        let changes =
+            "SELECT n_mod_since_analyze >= 3000 FROM pg_stat_user_tables WHERE relname = 'item'";
+        staging.dev.wait_for(changes);
+    });
+}

@@ -1,0 +1,40 @@
+//! Statistics for a replaced table.
+//!
+//! A full ANALYZE of a mid-sized or wide table takes longer than loading it. So the sample grows
+//! with the load, as in `vacuumdb --analyze-in-stages`. The loaded rows still count as changes, so
+//! autovacuum follows with a full one.
+
+use super::Target;
+use crate::catalog::tables::Kind;
+use crate::error::Result;
+use crate::pg::{relation, session, storage};
+
+/// Each point of the statistics target samples 300 rows.
+const ROWS_PER_POINT: u64 = 100_000;
+const LEAST_POINTS: u64 = 10;
+
+pub fn refresh(target: &Target, stored: &[u32], rows: u64) -> Result<()> {
+    let configured =
+        session::setting("default_statistics_target").and_then(|points| points.parse().ok());
+    let points = (rows / ROWS_PER_POINT).max(LEAST_POINTS);
+    let analyze = |table: u32, points: u64| {
+        let points = points.clamp(1, configured.unwrap_or(u64::MAX)).to_string();
+        // As the owner, like autovacuum: the caller needs no more than the right to load.
+        relation::owner(table)?.maintain(|| {
+            session::with_settings(&[("default_statistics_target", &points)], || {
+                storage::analyze(table);
+                Ok(())
+            })
+        })
+    };
+    stored.iter().try_for_each(|table| analyze(*table, points))?;
+    // Together, the partitions get the sample that one table would.
+    let partitions: Vec<_> = target
+        .members
+        .iter()
+        .filter(|member| member.oid != target.table.oid && member.kind != Kind::Foreign)
+        .collect();
+    partitions
+        .iter()
+        .try_for_each(|partition| analyze(partition.oid, points / partitions.len() as u64))
+}
