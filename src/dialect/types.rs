@@ -52,6 +52,14 @@ impl DataType {
         self.built_in().is_some_and(|built_in| is_portable(&built_in))
     }
 
+    /// Of a portable array, whose modifier is its elements'.
+    pub fn element(self) -> Option<Self> {
+        match self.built_in().filter(is_portable)?.kind() {
+            Kind::Array(element) => Some(Self { oid: element.oid(), ..self }),
+            _ => None,
+        }
+    }
+
     pub fn is_string(self) -> bool {
         matches!(self.built_in(), Some(Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME))
     }

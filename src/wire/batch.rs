@@ -2,6 +2,9 @@
 
 use std::ops::Range;
 
+use super::Damaged;
+use super::copy::{LONGEST_VALUE, in_range};
+
 /// How a type's values lie in a tuple.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Storage {
@@ -27,6 +30,8 @@ const LONGEST_SHORT_VALUE: usize = 0x7f;
 pub struct Batch {
     bytes: Vec<u8>,
     rows: Vec<Range<usize>>,
+    /// Within another value, no header is short.
+    long_lengths: bool,
 }
 
 impl Batch {
@@ -93,11 +98,48 @@ impl Batch {
     /// Starts a value of `length` bytes, which the caller then puts.
     #[inline]
     pub(super) fn put_length(&mut self, length: usize) {
-        if length < LONGEST_SHORT_VALUE {
-            self.bytes.push(((length + 1) << 1 | 1) as u8);
+        if length < LONGEST_SHORT_VALUE && !self.long_lengths {
+            self.bytes.push(short_header(length));
         } else {
-            self.put_fixed((((length + 4) << 2) as u32).to_le_bytes());
+            self.put_fixed(long_header(length));
         }
+    }
+
+    pub(super) fn put_zeros(&mut self, count: usize) {
+        self.bytes.resize(self.bytes.len() + count, 0);
+    }
+
+    pub(super) fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes
+    }
+
+    pub(super) fn with_long_lengths<T>(&mut self, put: impl FnOnce(&mut Self) -> T) -> T {
+        self.long_lengths = true;
+        let outcome = put(self);
+        self.long_lengths = false;
+        outcome
+    }
+
+    /// Puts a value that holds others. `put_content` is told where the value starts.
+    pub(super) fn put_nested(
+        &mut self,
+        align: usize,
+        put_content: impl FnOnce(&mut Self, usize) -> Result<(), Damaged>,
+    ) -> Result<(), Damaged> {
+        let unaligned = self.bytes.len();
+        self.align(align);
+        let start = self.bytes.len();
+        self.put(&[0; 4]);
+        self.with_long_lengths(|batch| put_content(batch, start))?;
+        let length = self.bytes.len() - start - 4;
+        if length < LONGEST_SHORT_VALUE {
+            self.bytes[unaligned] = short_header(length);
+            self.bytes.copy_within(start + 4.., unaligned + 1);
+            self.bytes.truncate(unaligned + 1 + length);
+        } else {
+            self.bytes[start..start + 4].copy_from_slice(&long_header(length));
+        }
+        in_range(length <= LONGEST_VALUE)
     }
 
     /// Writes the header just before `data`. `present` has a bit for each column that is not NULL,
@@ -122,6 +164,16 @@ impl Batch {
         }
         self.rows.push(data - length..self.bytes.len());
     }
+}
+
+#[inline]
+fn short_header(length: usize) -> u8 {
+    ((length + 1) << 1 | 1) as u8
+}
+
+#[inline]
+fn long_header(length: usize) -> [u8; 4] {
+    (((length + 4) << 2) as u32).to_le_bytes()
 }
 
 #[inline]

@@ -1,6 +1,6 @@
 //! Binary COPY rows, decoded straight into tuples with the checks of the receive functions.
 
-use super::{Batch, Damaged, Reader, numeric};
+use super::{Batch, Damaged, Reader, array, jsonb, numeric};
 use crate::dialect::{DataType, Type};
 
 /// Signature, flags and an empty header extension.
@@ -8,13 +8,13 @@ pub const HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 pub const TRAILER: &[u8] = b"\xff\xff";
 
 /// The most that a value's header can state.
-const LONGEST_VALUE: usize = (1 << 30) - 5;
+pub(super) const LONGEST_VALUE: usize = (1 << 30) - 5;
 const DAY_MICROSECONDS: i64 = 86_400_000_000;
 const DATES: std::ops::Range<i32> = -2_451_545..2_145_031_949;
 const TIMESTAMPS: std::ops::Range<i64> = -211_813_488_000_000_000..9_223_371_331_200_000_000;
 
 /// How one column's binary form becomes its stored form.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Codec {
     Bool,
     Swap2,
@@ -34,6 +34,8 @@ pub enum Codec {
         padded: bool,
     },
     Numeric(Option<numeric::Limit>),
+    Jsonb,
+    Array(Box<array::Element>),
     /// Kept as it came: a bytea, or a value for its type's receive function.
     Bytes,
 }
@@ -60,13 +62,37 @@ impl Codec {
                 most_characters: limit.unwrap_or(usize::MAX),
                 padded: text == Type::BPCHAR && limit.is_some(),
             },
-            _ => return None,
+            Type::JSONB if utf8_database => Self::Jsonb,
+            _ => {
+                let element = data_type.element()?;
+                Self::Array(Box::new(array::Element {
+                    oid: element.oid,
+                    codec: Self::of(element, utf8_database)?,
+                }))
+            }
         })
     }
 
-    #[inline]
-    fn decode(self, field: &[u8], batch: &mut Batch) -> Result<(), Damaged> {
+    /// Of the stored form.
+    pub(super) fn align(&self) -> usize {
         match self {
+            Self::Bool | Self::Uuid => 1,
+            Self::Swap2 => 2,
+            Self::Swap8 | Self::Time { .. } | Self::Timestamp { .. } => 8,
+            _ => 4,
+        }
+    }
+
+    fn has_variable_width(&self) -> bool {
+        matches!(
+            self,
+            Self::Text { .. } | Self::Numeric(_) | Self::Jsonb | Self::Array(_) | Self::Bytes
+        )
+    }
+
+    #[inline(always)]
+    pub(super) fn decode(&self, field: &[u8], batch: &mut Batch) -> Result<(), Damaged> {
+        match *self {
             Self::Bool => batch.put(&[u8::from(exactly::<1>(field)? != [0])]),
             Self::Swap2 => batch.put_fixed(u16::from_be_bytes(exactly(field)?).to_le_bytes()),
             Self::Swap4 => batch.put_fixed(u32::from_be_bytes(exactly(field)?).to_le_bytes()),
@@ -101,6 +127,8 @@ impl Codec {
                 (0..padding).for_each(|_| batch.put(b" "));
             }
             Self::Numeric(limit) => numeric::decode(field, limit, batch)?,
+            Self::Jsonb => jsonb::decode(field, batch)?,
+            Self::Array(ref element) => array::decode(field, element, batch)?,
             Self::Bytes => {
                 in_range(field.len() <= LONGEST_VALUE)?;
                 batch.put_length(field.len());
@@ -152,9 +180,7 @@ pub(super) fn next_field<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a [u8]>
 
 /// Decodes whole rows, without the stream's header and trailer.
 pub fn decode(codecs: &[Codec], chunk: &[u8], batch: &mut Batch) -> Result<(), Damaged> {
-    let variable_width = codecs
-        .iter()
-        .any(|codec| matches!(codec, Codec::Text { .. } | Codec::Numeric(_) | Codec::Bytes));
+    let variable_width = codecs.iter().any(Codec::has_variable_width);
     let mut all_present = vec![0_u8; codecs.len().div_ceil(8)];
     (0..codecs.len()).for_each(|index| all_present[index / 8] |= 1 << (index % 8));
     let mut present = all_present.clone();

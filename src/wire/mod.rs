@@ -1,9 +1,11 @@
 //! The bytes that travel, and the tuples that they become. Nothing here trusts its input.
 
+mod array;
 mod batch;
 pub mod copy;
 #[allow(dead_code)]
 pub mod encode;
+mod jsonb;
 pub mod jsonv2;
 pub mod merge;
 pub mod native;

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use super::copy::{self, Codec};
 use super::native::{Layout, seal};
 use super::{Batch, Storage, numeric};
+use crate::dialect::{DataType, Type};
 
 const fn fixed(length: u16, align: u8) -> Storage {
     Storage { length: Some(length), align }
@@ -12,24 +13,42 @@ const fn fixed(length: u16, align: u8) -> Storage {
 
 const VARIABLE: Storage = Storage { length: None, align: 4 };
 
-const KINDS: [(Codec, Storage); 9] = [
-    (Codec::Bool, fixed(1, 1)),
-    (Codec::Swap2, fixed(2, 2)),
-    (Codec::Swap8, fixed(8, 8)),
-    (Codec::Date, fixed(4, 4)),
-    (Codec::Timestamp { step: 1 }, fixed(8, 8)),
-    (Codec::Uuid, fixed(16, 1)),
-    (Codec::Text { most_characters: 300, padded: false }, VARIABLE),
-    (Codec::Numeric(None), VARIABLE),
-    (Codec::Bytes, VARIABLE),
-];
+fn kinds() -> Vec<(Codec, Storage)> {
+    let array = |of: &Type| Codec::of(DataType::of(of), true).unwrap();
+    vec![
+        (Codec::Bool, fixed(1, 1)),
+        (Codec::Swap2, fixed(2, 2)),
+        (Codec::Swap8, fixed(8, 8)),
+        (Codec::Date, fixed(4, 4)),
+        (Codec::Timestamp { step: 1 }, fixed(8, 8)),
+        (Codec::Uuid, fixed(16, 1)),
+        (Codec::Text { most_characters: 300, padded: false }, VARIABLE),
+        (Codec::Numeric(None), VARIABLE),
+        (Codec::Bytes, VARIABLE),
+        (Codec::Jsonb, VARIABLE),
+        (array(&Type::TEXT_ARRAY), VARIABLE),
+        (array(&Type::INT8_ARRAY), Storage { length: None, align: 8 }),
+    ]
+}
 
 fn words(words: &[u16]) -> Vec<u8> {
     words.iter().flat_map(|word| word.to_be_bytes()).collect()
 }
 
-fn random_field(rng: &mut Rng, (codec, storage): (Codec, Storage)) -> Vec<u8> {
+fn random_field(rng: &mut Rng, (codec, storage): &(Codec, Storage)) -> Vec<u8> {
     match codec {
+        Codec::Jsonb => b"\x01{\"a\": [1.50, null, {\"b\": \"\\u00e4\"}, []], \"cc\": true}".into(),
+        Codec::Array(element) => {
+            let count = rng.u32(..30);
+            let elements = (0..count).flat_map(|n| {
+                if n % 7 == 3 { vec![u32::MAX] } else { vec![8, 0x6162_6364, 0x6566_6768] }
+            });
+            [1, 1, element.oid, count, 1]
+                .into_iter()
+                .chain(elements)
+                .flat_map(u32::to_be_bytes)
+                .collect()
+        }
         Codec::Date => rng.i32(-9999..9999).to_be_bytes().into(),
         Codec::Timestamp { .. } => i64::from(rng.i32(..)).to_be_bytes().into(),
         Codec::Text { .. } => "aä€".repeat(rng.usize(..40)).into_bytes(),
@@ -47,12 +66,12 @@ struct Sample {
 }
 
 fn sample(rng: &mut Rng) -> Sample {
-    let kinds: Vec<_> = (0..rng.usize(1..20)).map(|_| KINDS[rng.usize(..KINDS.len())]).collect();
+    let kinds: Vec<_> = (0..rng.usize(1..20)).map(|_| rng.choice(kinds()).unwrap()).collect();
     let mut copy_rows = Vec::new();
     for _ in 0..rng.usize(1..5) {
         copy_rows.extend((kinds.len() as u16).to_be_bytes());
         for kind in &kinds {
-            let field = (rng.u8(..8) > 0).then(|| random_field(rng, *kind));
+            let field = (rng.u8(..8) > 0).then(|| random_field(rng, kind));
             copy_rows.extend(field.as_ref().map_or(-1, |field| field.len() as i32).to_be_bytes());
             copy_rows.extend(field.unwrap_or_default());
         }

@@ -52,11 +52,7 @@ pub fn run(rig: &Rig, rounds: usize, is_wanted: impl Fn(&str) -> bool) -> Vec<Ba
 
 fn compete(rig: &Rig, shape: &Shape, rounds: usize, remarks: &mut Vec<String>) -> Bars {
     eprintln!("{}: setting up", shape.table);
-    let rows = if matches!(shape.arrival, Arrival::Distant) {
-        shape.rows
-    } else {
-        (shape.rows as f64 * rig.scale * 2.0) as u64
-    };
+    let rows = (shape.rows as f64 * rig.scale * 2.0) as u64;
     let reset = create(rig, shape, rows);
     let proxy = Proxy::to(rig.production.cluster.port());
     proxy.delay(DELAY);
@@ -94,13 +90,15 @@ fn compete(rig: &Rig, shape: &Shape, rounds: usize, remarks: &mut Vec<String>) -
 
     if matches!(shape.arrival, Arrival::Distant) {
         let session = rig.connect_to_dev();
+        rig.production.execute(&format!("DELETE FROM stage.{} WHERE id > 1000", shape.table));
+        rig.production.execute(&format!("VACUUM FULL stage.{}", shape.table));
         let round_trips = |contender: &Contender| {
             let before = proxy.round_trips();
             (contender.load)(&session);
             proxy.round_trips() - before
         };
         let [pipe, first, next] = [0, 1, 1].map(|index| round_trips(&workload.contenders[index]));
-        remarks.push(format!("Round trips for one table: the pipe {pipe}; dsgate {first} with its sign-in, and {next} for each further table."));
+        remarks.push(format!("Round trips for one small table: the pipe {pipe}, with no password; dsgate {first} with its sign-in, and {next} for each further table."));
     }
     lead_to_production(rig, rig.production.cluster.port(), false);
     rig.production.execute(&format!("DROP TABLE stage.{}", shape.table));

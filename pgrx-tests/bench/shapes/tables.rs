@@ -108,6 +108,6 @@ pub fn all() -> Vec<Shape> {
         orders("vv_orders", "a `VV_` view with a trigger", 300_000, Arrival::VersionedView),
         Shape { afterwards: "ALTER TABLE stage.merged ADD PRIMARY KEY (id)", ..orders("merged", "a merge", 400_000, Arrival::Merge) },
         orders("encrypted", "TLS", 1_500_000, Arrival::OverTls),
-        orders("distant", "20 ms of delay, 1,000 rows", 1000, Arrival::Distant),
+        orders("distant", "20 ms of delay", 1_500_000, Arrival::Distant),
     ]
 }

@@ -2,4 +2,5 @@
 
 mod encodings;
 mod settings;
+mod stored_form;
 mod types;

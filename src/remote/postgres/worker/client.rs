@@ -25,14 +25,24 @@ use crate::wire::copy::{HEADER, TRAILER};
 pub struct Client {
     inner: postgres::Client,
     cancel: Cancel,
-    pub running: Running,
+    running: Running,
+    tls: Tls,
     /// The crate has prepared statements of its own, which a pooler must not pass to another client.
     has_type_statements: bool,
 }
 
 impl Client {
     pub fn connect(login: &Login, running: Running) -> Result<Self> {
-        let tls = Tls::new(&login.options);
+        Self::connect_with(login, Tls::new(&login.options), running)
+    }
+
+    /// A way to connect likewise from another thread, without setting up TLS again.
+    pub fn twin(&self, login: &Login) -> impl FnOnce() -> Result<Self> + use<> {
+        let (login, tls, running) = (login.clone(), self.tls.clone(), self.running.clone());
+        move || Self::connect_with(&login, tls, running)
+    }
+
+    fn connect_with(login: &Login, tls: Tls, running: Running) -> Result<Self> {
         let attempts: &[Encryption] = match login.options.get("sslmode").unwrap_or("prefer") {
             _ if tls.is_required() => &[Encryption::Always],
             "disable" => &[Encryption::Never],
@@ -46,15 +56,18 @@ impl Client {
                 Ok(inner) => {
                     let token = inner.cancel_token();
                     let cancel = Arc::new(move || drop(token.cancel_query(connector.clone())));
-                    return Ok(Self { inner, cancel, running, has_type_statements: false });
+                    return Ok(Self { inner, cancel, running, tls, has_type_statements: false });
                 }
                 Err(error) if !error.is_remote() => return Err(error),
                 Err(error) => failure = failure.or(Some(error)),
             }
             if let Some(problem) = tls.misconfiguration() {
-                return Err(Error::new(SqlState::CONFIG_FILE_ERROR, format!("cannot set up TLS for server {}", login.server))
-.with_detail(problem)
-.with_hint("Check its ssl options. The database server's user must be able to read their files."));
+                let message = format!("cannot set up TLS for server {}", login.server);
+                return Err(Error::new(SqlState::CONFIG_FILE_ERROR, message)
+                    .with_detail(problem)
+                    .with_hint(
+                        "Check its ssl options. This server must be able to read their files.",
+                    ));
             }
             // Then the second attempt would be the first again.
             if *encryption == Encryption::IfOffered && !connector.tls_was_offered() {

@@ -21,12 +21,11 @@ pub fn copy(first: &mut Client, login: &Login, job: CopyJob, replies: &Replies) 
     drop(report);
 
     for _ in 0..job.further_streams {
-        let (login, running, prologue) =
-            (login.clone(), first.running.clone(), job.prologue.clone());
+        let (connect, prologue) = (first.twin(login), job.prologue.clone());
         let (pieces, replies) = (pieces.clone(), replies.clone());
         // Nobody waits for a stream that has no piece: behind a pooler it may never get its turn.
         let _ = std::thread::Builder::new().spawn(move || {
-            let Ok(mut client) = Client::connect(&login, running) else { return };
+            let Ok(mut client) = connect() else { return };
             if prologue.iter().all(|statement| client.run(statement).is_ok()) {
                 take_pieces(&mut client, &pieces, &replies);
             }
