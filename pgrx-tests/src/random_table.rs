@@ -224,8 +224,9 @@ fn random_text(rng: &mut Rng) -> String {
     forms[form].clone()
 }
 
+/// By way of `text`, because a default may hold no constant of type `regrole`.
 fn cast(text: &str, sample: &SampleType) -> String {
-    format!("{}::{}", literal(text), sample.name)
+    format!("{}::text::{}", literal(text), sample.name)
 }
 
 /// Built from text, because `ARRAY[...]` takes a vector type's values for a further dimension.
