@@ -23,6 +23,7 @@ impl SqlState {
     pub const INVALID_PARAMETER: Self = Self(*b"22023");
     pub const UNTRANSLATABLE_CHARACTER: Self = Self(*b"22P05");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
+    pub const FOREIGN_KEY_VIOLATION: Self = Self(*b"23503");
     pub const CHECK_VIOLATION: Self = Self(*b"23514");
     pub const ACTIVE_TRANSACTION: Self = Self(*b"25001");
     pub const PASSWORD_REQUIRED: Self = Self(*b"2F003");

@@ -6,10 +6,10 @@ mod api;
 mod catalog;
 mod connection;
 mod dialect;
+mod environment;
 mod error;
 mod gate;
 mod import;
-#[allow(dead_code)]
 mod jobs;
 mod load;
 mod modules;

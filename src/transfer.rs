@@ -10,6 +10,7 @@ use crate::error::{Error, Origin, Result, SqlState};
 use crate::gate::structure::{ColumnPair, IgnoredColumns};
 use crate::gate::{self, Reason, Refusal, Stop, Survey, Wanted};
 use crate::load::local::MapErrors;
+use crate::pg::progress::Amount;
 use crate::pg::{parser, process, subtransaction};
 use crate::pipeline::{Item, Masks, Reading, Select, probe};
 use crate::remote::Database;
@@ -103,17 +104,8 @@ impl Transfer {
         let source = source.ok_or_else(|| {
             Refusal::new(Reason::TableMissing, format!("{name} does not exist there"))
         })?;
-        let ready = match session
-            .connection()
-            .ready_query()
-            .map(|query| parser::query(query, "option \"ready_query\""))
-            .transpose()?
-        {
-            Some(query) => session
-                .is_ready(&source, &query)
-                .map_err(|error| Stop::sorting(error.about("ready_query"), Reason::NotReady))?,
-            None => true,
-        };
+        let ready =
+            is_ready(session, &source).map_err(|error| Stop::sorting(error, Reason::NotReady))?;
         let masked = order.masks.columns();
         let masked: Vec<&str> = masked.iter().map(String::as_str).collect();
         let wanted = Wanted {
@@ -129,7 +121,8 @@ impl Transfer {
         Ok(Self::of_columns(session, source, &pairs, order)?)
     }
 
-    fn of_columns(
+    /// For a caller that has opened and checked `source` itself.
+    pub fn of_columns(
         session: &mut dyn Database,
         source: RemoteTable,
         pairs: &[ColumnPair],
@@ -176,6 +169,11 @@ impl Transfer {
         Ok(Self { source, select, masks })
     }
 
+    /// Unknown where a filter applies.
+    pub fn expected(&self) -> Amount {
+        self.select.filter.as_ref().map_or(self.source.expected(), |_| Amount::default())
+    }
+
     pub fn source_name(&self) -> &TableName {
         &self.source.name
     }
@@ -198,6 +196,13 @@ impl Transfer {
             self.masks.conceal(if is_ours { error.blame(Origin::Local) } else { error })
         })))
     }
+}
+
+/// What the connection's `ready_query` says, if it has one.
+pub fn is_ready(session: &mut dyn Database, source: &RemoteTable) -> Result<bool> {
+    let Some(query) = session.connection().ready_query() else { return Ok(true) };
+    let query = parser::query(query, "option \"ready_query\"")?;
+    session.is_ready(source, &query).map_err(|error| error.about("ready_query"))
 }
 
 /// Has production compile the masks and the filter, and gives the masks' types.

@@ -2,6 +2,7 @@
 
 mod anonymisation;
 mod configuration;
+mod environment;
 mod gate;
 mod parameters;
 mod plumbing;

@@ -2,9 +2,12 @@
 
 pub mod approvals;
 pub mod connections;
+pub mod copy_filters;
+pub mod listing;
 pub mod mask_key;
 pub mod modules;
 pub mod parameters;
+pub mod refreshes;
 pub mod rules;
 pub mod runs;
 pub mod settings;

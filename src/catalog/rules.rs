@@ -1,6 +1,6 @@
 //! The anonymisation rules, and which of them reach a table.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::Deserialize;
 
@@ -37,10 +37,15 @@ fn book_key(table: &str) -> String {
 }
 
 impl RuleBook {
+    /// The table or view that holds the rules, if there is one.
+    pub fn table() -> Result<Option<u32>> {
+        tables::find(&TableRef::parse(RULES_TABLE)?)
+    }
+
     /// As the caller, and in full: a policy that hid a rule would let raw values through.
     pub fn read() -> Result<Self> {
         let read = || {
-            let oid = tables::find(&TableRef::parse(RULES_TABLE)?)?;
+            let oid = Self::table()?;
             let table = Table::read(
                 oid.ok_or_else(|| Error::new(SqlState::UNDEFINED_TABLE, "it does not exist"))?,
             )?;
@@ -102,6 +107,29 @@ impl RuleBook {
             }
         }
         Ok(rules)
+    }
+
+    /// At least every relation that has masks, found without a query for each of the others.
+    pub fn reach(&self) -> Result<BTreeSet<u32>> {
+        let all =
+            "SELECT oid, json_build_object('schema', '', 'name', relname) AS name FROM pg_class
+                   WHERE relkind IN ('r', 'p', 'v', 'f') AND oid >= 16384";
+        let mut bases = Vec::new();
+        for named in spi::catalog::<Named>(all, &[])? {
+            if self.0.contains_key(&book_key(&named.name.name)) {
+                bases.extend(Table::read(named.oid)?.bases()?.iter().map(|base| base.oid));
+            }
+        }
+        Ok(relatives(&bases)?.iter().map(|relative| relative.oid).collect())
+    }
+
+    /// The ruled columns of a table that does not exist yet.
+    pub fn columns_named(&self, table: &TableName) -> Vec<String> {
+        let rules = self.0.get(&book_key(&table.name)).into_iter().flatten();
+        let of_schema = |rule: &&Rule| {
+            rule.schema.as_ref().is_some_and(|schema| same_name(schema, &table.schema))
+        };
+        rules.filter(of_schema).filter_map(|rule| rule.column.clone()).collect()
     }
 
     /// What a masked load of `target` must apply and refuse.

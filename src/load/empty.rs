@@ -16,15 +16,16 @@ pub fn all(targets: &[&Target], keys: &[Key]) -> Result<()> {
     views.iter().try_for_each(|view| delete_through(&view.table))?;
 
     let emptied: HashSet<u32> = tables.iter().flat_map(|target| target.member_oids()).collect();
-    if keys.iter().any(|key| !emptied.contains(&key.key.table)) {
-        // TRUNCATE would refuse, or cascade. The keys are checked after the load instead.
+    let quiet = tables.iter().any(|target| target.bypasses_triggers());
+    if quiet || keys.iter().any(|key| !emptied.contains(&key.key.table)) {
+        // TRUNCATE would fire triggers, refuse, or cascade. The keys are checked after the load instead.
         for member in tables.iter().flat_map(|target| &target.members) {
             match member.kind {
                 Kind::Foreign => spi::execute(
                     &format!("TRUNCATE {}", Table::read(member.oid)?.own_rows_sql()),
                     &[],
                 )?,
-                _ => storage::truncate_despite_keys(member.oid),
+                _ => storage::truncate_despite_keys(member.oid, !quiet),
             }
         }
     } else if !tables.is_empty() {

@@ -5,6 +5,7 @@ use serde::Deserialize;
 use crate::dialect::array;
 use crate::error::Result;
 use crate::pg::keys::{ForeignKey, validate};
+use crate::pg::progress::{self, Amount, Phase};
 use crate::pg::{session, spi};
 
 #[derive(Deserialize)]
@@ -15,6 +16,7 @@ pub struct Key {
     deferred: bool,
     /// By DISABLE TRIGGER ALL, so that it does not bind an INSERT either.
     disabled: bool,
+    validated: bool,
     /// Whether a DELETE of a referenced row changes the referencing one.
     pub cascades: bool,
 }
@@ -27,20 +29,23 @@ pub fn touching(tables: &[u32]) -> Result<Vec<Key>> {
     spi::catalog(include_str!("../../sql/queries/foreign_keys.sql"), &[&array(tables)])
 }
 
-/// Checks each key now, or when it is due if it is deferrable.
-pub fn check(keys: &[Key]) -> Result<()> {
+/// Checks each key now, or when it is due if it is deferrable. For an INSERT the keys count
+/// whose triggers fire; for a `mirror`, those that the catalog says hold.
+pub fn check(keys: &[Key], mirror: bool) -> Result<()> {
     // That is how a DBA turns foreign keys off for an INSERT too.
-    if session::setting("session_replication_role").is_some_and(|role| role == "replica") {
-        return Ok(());
-    }
-    for key in keys.iter().filter(|key| !key.disabled) {
-        if key.deferrable {
+    let is_replica =
+        session::setting("session_replication_role").is_some_and(|role| role == "replica");
+    for key in
+        keys.iter().filter(|key| if mirror { key.validated } else { !key.disabled && !is_replica })
+    {
+        if key.deferrable && !is_replica {
             spi::own::<()>(
                 "INSERT INTO dsgate.key_checks VALUES ($1::oid, $2::bool)",
                 &[&key.key.oid, &key.deferred],
             )?;
             spi::own::<()>("DELETE FROM dsgate.key_checks", &[])?;
         } else {
+            progress::begin(key.key.table, Phase::Keys, Amount::default());
             validate(&key.key)?;
         }
     }

@@ -6,6 +6,8 @@ mod empty;
 pub mod evidence;
 pub mod keys;
 pub mod local;
+mod meter;
+mod mirror;
 mod planner;
 mod sequences;
 pub mod snowflake;
@@ -19,6 +21,8 @@ use serde::{Deserialize, Serialize};
 
 pub use columns::{Mapping, check_fields};
 use keys::Key;
+use meter::Metered;
+use mirror::Mirror;
 
 use crate::action::LoadMode;
 use crate::catalog::tables::{Kind, Table};
@@ -26,6 +30,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::convert::{self, Converted, Input};
 use crate::pg::heap::HeapLoader;
 use crate::pg::locks::{self, Strength};
+use crate::pg::progress::{self, Amount, Phase};
 use crate::pg::relation::{self, Privilege};
 use crate::pg::session::{self, Role};
 use crate::pg::{spi, storage};
@@ -67,6 +72,7 @@ pub struct Target {
     pub table: Table,
     pub mode: LoadMode,
     members: Vec<Member>,
+    mirror: Option<Mirror>,
 }
 
 impl Target {
@@ -106,7 +112,7 @@ impl Target {
             Strength::Write
         };
         let members = lock_members(table, strength)?;
-        Ok(Self { table: Table::read(table.oid)?, mode, members })
+        Ok(Self { table: Table::read(table.oid)?, mode, members, mirror: None })
     }
 
     fn member_oids(&self) -> impl Iterator<Item = u32> {
@@ -119,11 +125,11 @@ impl Target {
         // After a replacing load, keys are checked over the whole table instead of by triggers.
         let is_plain = |member: &Member| {
             (member.is_heap || member.kind == Kind::Partitioned)
-                && !member.has_insert_triggers
+                && (!member.has_insert_triggers || self.mirror.is_some())
                 && (replaces || !member.has_key_triggers)
         };
         let is_plain = self.mode != LoadMode::Merge
-            && !has_rules
+            && (!has_rules || self.mirror.is_some())
             && self.members.iter().all(is_plain)
             && Privilege::Insert.on_table(self.table.oid, role)
             && !relation::has_row_security(self.table.oid, role);
@@ -173,6 +179,7 @@ pub struct Load<'a> {
     stale_indexes: Vec<u32>,
     /// By the target's OID.
     loaded_rows: HashMap<u32, u64>,
+    expected: Amount,
 }
 
 impl<'a> Load<'a> {
@@ -186,7 +193,18 @@ impl<'a> Load<'a> {
             replaced.iter().flat_map(|target| &target.members).filter(|member| member.has_triggers);
         let keys = keys::touching(&with_triggers.map(|member| member.oid).collect::<Vec<_>>())?;
         empty::all(&replaced, &keys)?;
-        Ok(Self { targets, keys, stale_indexes: Vec::new(), loaded_rows: HashMap::new() })
+        Ok(Self {
+            targets,
+            keys,
+            stale_indexes: Vec::new(),
+            loaded_rows: HashMap::new(),
+            expected: Amount::default(),
+        })
+    }
+
+    /// Tells `dsgate.progress` how much the next insert will bring.
+    pub fn expect(&mut self, amount: Amount) {
+        self.expected = amount;
     }
 
     /// Inserts `rows` by their fields' names. `masks` are those that have been applied to them.
@@ -206,6 +224,8 @@ impl<'a> Load<'a> {
             evidence::record(table, &mapping.names(), masks, target.mode == LoadMode::Replace)?;
             let has_rules = table.bases()?.iter().any(|base| base.has_insert_rules);
             let loader = target.loader(has_rules)?;
+            progress::begin(table.oid, Phase::Rows, std::mem::take(&mut self.expected));
+            let rows = Box::new(Metered { rows, done: Amount::default() });
             let rows = match loader {
                 Loader::Heap => self.insert_into_heap(target, rows, &mapping, masks)?,
                 _ => {
@@ -257,7 +277,10 @@ impl<'a> Load<'a> {
 
     /// Rebuilds indexes, checks keys, advances sequences and refreshes statistics.
     pub fn finish(self) -> Result<()> {
-        self.stale_indexes.iter().for_each(|table| storage::rebuild_indexes(*table));
+        for table in &self.stale_indexes {
+            progress::begin(*table, Phase::Indexes, Amount::default());
+            storage::rebuild_indexes(*table);
+        }
         for target in self.targets.iter().filter(|target| target.mode == LoadMode::Replace) {
             let stored: Vec<u32> =
                 stored_tables(&target.table)?.iter().map(|table| table.oid).collect();
@@ -267,7 +290,8 @@ impl<'a> Load<'a> {
                 self.loaded_rows.get(&target.table.oid).copied().unwrap_or(0),
             )?;
         }
-        keys::check(&self.keys)?;
+        keys::check(&self.keys, self.targets.iter().any(|target| target.mirror.is_some()))?;
+        progress::end();
         // Last, because a rollback does not undo it.
         self.targets.iter().try_for_each(|target| {
             stored_tables(&target.table)?.iter().try_for_each(sequences::advance)

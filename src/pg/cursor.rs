@@ -18,6 +18,7 @@ pub struct Query {
     source: *const std::ffi::c_char,
     environment: *mut pg_sys::QueryEnvironment,
     fields: Vec<Field>,
+    pub is_volatile: bool,
     /// Where it was planned. Its cursors live there too, whatever short-lived context opens them.
     memory: MemoryContext,
 }
@@ -52,6 +53,7 @@ impl Query {
             }
             let fields = tuples::fields(pg_sys::ExecCleanTypeFromTL((*query).targetList));
             Ok(Self {
+                is_volatile: pg_sys::contain_volatile_functions(query.cast()),
                 plan: pg_sys::pg_plan_query(query, source, 0, null_mut()),
                 source,
                 environment,

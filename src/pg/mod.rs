@@ -22,6 +22,7 @@ mod list;
 pub mod locks;
 pub mod parser;
 pub mod process;
+pub mod progress;
 pub mod relation;
 pub mod session;
 pub mod spi;

@@ -28,9 +28,9 @@ pub(super) fn scan(relation: &Relation, mut visit: impl FnMut(*mut pg_sys::Tuple
     }
 }
 
-/// Does what TRUNCATE does, its triggers too, but ignores foreign keys. The caller has checked the
+/// Does what TRUNCATE does, its triggers too if wanted, but ignores foreign keys. The caller has checked the
 /// privilege, and must check the keys afterwards.
-pub fn truncate_despite_keys(table: u32) {
+pub fn truncate_despite_keys(table: u32, fires_triggers: bool) {
     let relation = Relation::open(table, Strength::Replace);
     // SAFETY: the steps of ExecuteTruncateGuts, under its lock.
     unsafe {
@@ -38,7 +38,9 @@ pub fn truncate_despite_keys(table: u32) {
         let state = pg_sys::CreateExecutorState();
         let target = compat::result_relation(state, relation.0);
         pg_sys::AfterTriggerBeginQuery();
-        pg_sys::ExecBSTruncateTriggers(state, target);
+        if fires_triggers {
+            pg_sys::ExecBSTruncateTriggers(state, target);
+        }
         if relation.class().relkind as u8 == pg_sys::RELKIND_RELATION {
             // A subscriber has the same keys, and could not replay a TRUNCATE.
             if pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
@@ -57,7 +59,9 @@ pub fn truncate_despite_keys(table: u32) {
             }
         }
         pg_sys::CommandCounterIncrement();
-        pg_sys::ExecASTruncateTriggers(state, target);
+        if fires_triggers {
+            pg_sys::ExecASTruncateTriggers(state, target);
+        }
         pg_sys::AfterTriggerEndQuery(state);
         pg_sys::ExecCloseResultRelations(state);
         pg_sys::ExecCloseRangeTableRelations(state);

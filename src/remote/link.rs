@@ -93,6 +93,11 @@ impl Link {
 
     pub fn ask<T: DeserializeOwned>(&mut self, request: &Request, patience: Duration) -> Result<T> {
         self.start(request)?;
+        self.answer(patience)
+    }
+
+    /// Waits for the answer to the request that was started.
+    pub fn answer<T: DeserializeOwned>(&mut self, patience: Duration) -> Result<T> {
         let Reply::Answer(answer) = self.reply(patience)? else {
             return Err(Error::internal("the worker sent rows unasked"));
         };

@@ -8,6 +8,7 @@ mod conditions;
 mod connections;
 mod customers;
 mod demo;
+mod environment;
 mod fallback;
 mod faults;
 mod harness;

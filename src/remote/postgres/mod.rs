@@ -5,6 +5,7 @@ mod database;
 mod read;
 mod session;
 mod survey;
+mod tables;
 mod worker;
 
 use serde::{Deserialize, Serialize};

@@ -28,6 +28,8 @@ pub struct Session {
     /// All that a further stream must repeat after BEGIN to be like this one.
     bound_settings: Vec<Statement>,
     open: bool,
+    /// One that another session has exported, for each transaction to read.
+    pub snapshot: Option<String>,
 }
 
 impl Session {
@@ -59,6 +61,7 @@ impl Session {
             has_export_function: false,
             bound_settings: Vec::new(),
             open: false,
+            snapshot: None,
         })
     }
 
@@ -122,7 +125,7 @@ impl Session {
         } else {
             Vec::new()
         };
-        script.push(self.begin_sql(None));
+        script.push(self.begin_sql(self.snapshot.as_deref()));
         script.extend_from_slice(locks);
         script.push(if self.native_obstacle().is_none() {
             has_export_function
@@ -147,13 +150,29 @@ impl Session {
         self.run(statement).map(drop)
     }
 
-    fn path_sql(&self) -> String {
+    pub(super) fn path_sql(&self) -> String {
         format!("SET LOCAL search_path = {}", self.path)
     }
 
     /// The first column of every row that is not NULL.
     pub fn run(&mut self, statement: Statement) -> Result<Vec<String>> {
         self.ask(Request::Run(statement))
+    }
+
+    /// As `run`, with `meanwhile` running here. A query that `takes_long` has no default time limit.
+    pub fn run_during<T>(
+        &mut self,
+        query: String,
+        takes_long: bool,
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<(Vec<String>, T)> {
+        self.link.start(&protocol::Request::Postgres(Request::Run(Statement::Script(query))))?;
+        let value = meanwhile()?;
+        let patience = match takes_long {
+            true => self.connection.stall_timeout().unwrap_or_default(),
+            false => self.stall_timeout(),
+        };
+        Ok((self.link.answer(patience).map_err(limited_by("stall_timeout"))?, value))
     }
 
     pub fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
@@ -187,9 +206,7 @@ impl Session {
     ) -> Result<()> {
         let mut prologue = Vec::new();
         if further_streams > 0 {
-            let snapshot = self
-                .run(Statement::Script("SELECT pg_catalog.pg_export_snapshot()".into()))?
-                .concat();
+            let snapshot = self.export_snapshot()?;
             prologue.push(Statement::Script(format!(
                 "{}; {lock} NOWAIT; {}",
                 self.begin_sql(Some(&snapshot)),
@@ -209,7 +226,7 @@ impl Session {
     }
 
     /// Why the other side's tuples could not be used here, whatever it has installed.
-    fn native_obstacle(&self) -> Option<&'static str> {
+    pub fn native_obstacle(&self) -> Option<&'static str> {
         fn platform(version: &str) -> Option<(&str, bool)> {
             Some((version.split_once(" on ")?.1.split('-').next()?, version.ends_with("64-bit")))
         }

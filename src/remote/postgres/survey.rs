@@ -10,6 +10,9 @@ use crate::dialect::{
 };
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::{Column, add_type_parts};
+use crate::pg::progress::Amount;
+
+pub(super) const SURVEY_QUERY: &str = include_str!("../../../sql/queries/survey.sql");
 
 /// Whether a relation that this transaction has locked got new files after its snapshot was taken.
 /// The snapshot would then see a table that was truncated and reloaded as empty.
@@ -18,13 +21,14 @@ const REWRITTEN_QUERY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_locks l 
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Size {
+    pub rows: u64,
     pub bytes: u64,
     /// Of the largest partition.
     pub pages: u64,
 }
 
 #[derive(Deserialize)]
-struct Facts {
+pub(super) struct Facts {
     kind: Kind,
     has_children: bool,
     size: Option<Size>,
@@ -56,6 +60,47 @@ pub(super) fn filled(query: &str, argument: &str) -> String {
     lines.join(" ").replace("$1", argument)
 }
 
+pub(super) fn from_sql(name: &TableName, only: bool) -> String {
+    format!("{}{}", if only { "ONLY " } else { "" }, name.sql())
+}
+
+/// As `Session::begin`, on a snapshot that is no older than the files of the tables `from`.
+/// `touching` locks those that the user queries do not read. Also says whether LOCK did it.
+pub(super) fn begin_locked(
+    session: &mut Session,
+    path: &str,
+    from: &str,
+    catalog_queries: &[String],
+    user_queries: &[String],
+    touching: &[String],
+) -> Result<(Vec<String>, bool)> {
+    const MOST_ATTEMPTS: usize = 5;
+    // Whoever exported the snapshot holds the tables, so a lock to wait for may be waiting for them.
+    let nowait = if session.snapshot.is_some() { " NOWAIT" } else { "" };
+    // The lock has to come before the snapshot, and only LOCK takes it without one.
+    match session.begin(
+        path,
+        &[RemoteTable::lock_sql(from) + nowait],
+        catalog_queries,
+        user_queries,
+    ) {
+        // LOCK refuses materialised views, foreign tables and a reader with only column grants.
+        Err(error)
+            if error.is_remote()
+                && [SqlState::WRONG_OBJECT_TYPE, SqlState::INSUFFICIENT_PRIVILEGE]
+                    .contains(&error.state) => {}
+        values => return Ok((values?, true)),
+    }
+    let user_queries = [user_queries, touching, &[REWRITTEN_QUERY.into()]].concat();
+    for _ in 0..MOST_ATTEMPTS {
+        let values = session.begin(path, &[], catalog_queries, &user_queries)?;
+        if values.last().is_some_and(|rewritten| rewritten == "f") {
+            return Ok((values, false));
+        }
+    }
+    Err(Error::remote(SqlState::LOCK_NOT_AVAILABLE, format!("{from} keeps being rewritten")))
+}
+
 impl RemoteTable {
     /// Begins the session's transaction on `wanted`; `None` if there is no such table. With `only`,
     /// the rows of inheriting tables do not count.
@@ -76,7 +121,6 @@ impl RemoteTable {
     }
 
     fn lock(session: &mut Session, name: &TableName, only: bool) -> Result<Self> {
-        const MOST_ATTEMPTS: usize = 5;
         let oid = format!("{}::regclass", literal(&name.sql()));
         // ONLY would leave a partitioned table without rows.
         let only = only && {
@@ -88,53 +132,51 @@ impl RemoteTable {
             )?;
             kind == ["r"]
         };
-        let from = format!("{}{}", if only { "ONLY " } else { "" }, name.sql());
+        let from = from_sql(name, only);
         let path = user_path(&[&name.schema]);
-        let catalog = [COLUMNS_QUERY, include_str!("../../../sql/queries/survey.sql")]
-            .map(|query| filled(query, &oid));
+        let catalog = [COLUMNS_QUERY, SURVEY_QUERY].map(|query| filled(query, &oid));
         let has_rows = format!("SELECT EXISTS (SELECT FROM {from})");
 
-        let table = |session: &mut Session, values: &[String], locked: bool| {
-            let mut columns: Vec<Column> = parse(values.first())?;
-            add_type_parts(&mut columns, || {
-                let query = filled(TYPE_PARTS_QUERY, &oid);
-                let script = format!(
-                    "SET LOCAL search_path = {CATALOG_PATH}; {query}; SET LOCAL search_path = {path}"
-                );
-                parse(session.run(Statement::Script(script))?.first())
-            })?;
-            let facts: Facts = parse(values.get(1))?;
-            let whole = only || facts.kind == Kind::Partitioned || !facts.has_children;
-            Ok(Self {
-                name: name.clone(),
-                from: from.clone(),
-                columns,
-                has_rows: values.get(2).is_some_and(|value| value == "t"),
-                divisible: facts.size.filter(|_| locked && whole),
-            })
-        };
-        // The lock has to come before the snapshot, and only LOCK takes it without one.
-        match session.begin(
-            &path,
-            &[Self::lock_sql(&from)],
-            &catalog,
-            std::slice::from_ref(&has_rows),
-        ) {
-            // LOCK refuses materialised views, foreign tables and a reader with only column grants.
-            Err(error)
-                if error.is_remote()
-                    && [SqlState::WRONG_OBJECT_TYPE, SqlState::INSUFFICIENT_PRIVILEGE]
-                        .contains(&error.state) => {}
-            values => return table(session, &values?, true),
+        let (values, locked) = begin_locked(session, &path, &from, &catalog, &[has_rows], &[])?;
+
+        let mut columns: Vec<Column> = parse(values.first())?;
+        add_type_parts(&mut columns, || {
+            let query = filled(TYPE_PARTS_QUERY, &oid);
+            let script = format!(
+                "SET LOCAL search_path = {CATALOG_PATH}; {query}; SET LOCAL search_path = {path}"
+            );
+            parse(session.run(Statement::Script(script))?.first())
+        })?;
+        let has_rows = values.get(2).is_some_and(|value| value == "t");
+        Ok(Self { has_rows, ..Self::new(name, only, columns, &parse(values.get(1))?, locked) })
+    }
+
+    /// It counts as having rows.
+    pub(super) fn new(
+        name: &TableName,
+        only: bool,
+        columns: Vec<Column>,
+        facts: &Facts,
+        locked: bool,
+    ) -> Self {
+        let whole = only || facts.kind == Kind::Partitioned || !facts.has_children;
+        Self {
+            name: name.clone(),
+            from: from_sql(name, only),
+            columns,
+            has_rows: true,
+            divisible: facts.size.filter(|_| locked && whole),
         }
-        for _ in 0..MOST_ATTEMPTS {
-            let values =
-                session.begin(&path, &[], &catalog, &[has_rows.clone(), REWRITTEN_QUERY.into()])?;
-            if values.last().is_some_and(|rewritten| rewritten == "f") {
-                return table(session, &values, false);
-            }
-        }
-        Err(Error::remote(SqlState::LOCK_NOT_AVAILABLE, format!("{name} keeps being rewritten")))
+    }
+
+    /// Has one stream read it all.
+    pub fn keep_whole(&mut self) {
+        self.divisible = None;
+    }
+
+    pub fn expected(&self) -> Amount {
+        self.divisible
+            .map_or_else(Amount::default, |size| Amount { rows: size.rows, bytes: size.bytes })
     }
 
     pub(super) fn lock_sql(from: &str) -> String {

@@ -1,0 +1,117 @@
+//! Creates the tables that only production has, from production's own definitions.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+
+use super::plan::{MISSING_HERE, Plan, Verdict};
+use crate::dialect::{CATALOG_PATH, FIXED_SETTINGS, TableName};
+use crate::error::{Error, Result, SqlState};
+use crate::jobs;
+use crate::pg::session::with_settings;
+use crate::pg::transactions::Transactions;
+use crate::pg::{self, spi};
+use crate::remote::postgres::Session;
+
+/// An object that several tables may share, by its name as SQL.
+#[derive(Default, Deserialize)]
+struct Shared {
+    schema: Option<String>,
+    #[serde(rename = "type")]
+    data_type: Option<String>,
+    relation: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Statement {
+    /// Production's OID.
+    table: u32,
+    /// Foreign keys and inheritance wait until all tables exist.
+    joins_tables: bool,
+    unless: Option<Shared>,
+    sql: String,
+}
+
+impl Statement {
+    fn run(&self) -> Result<()> {
+        if let Some(Shared { schema, data_type, relation }) = &self.unless {
+            let exists = "SELECT num_nonnulls(to_regnamespace($1), to_regtype($2), to_regclass($3)) > 0 AS value";
+            if spi::one(spi::values(spi::catalog(exists, &[schema, data_type, relation])?))? {
+                return Ok(());
+            }
+        }
+        let own = [("search_path", CATALOG_PATH), ("client_min_messages", "warning")];
+        with_settings(&[&FIXED_SETTINGS[..], &own].concat(), || spi::execute(&self.sql, &[]))
+    }
+}
+
+/// Commits each table, empty. Gives the tables that could not be created.
+pub fn missing(
+    transactions: &Transactions,
+    mut session: Session,
+    plan: &Plan,
+) -> Result<HashMap<TableName, Error>> {
+    let absent =
+        plan.items.iter().filter(|item| matches!(item.verdict, Verdict::Skip(MISSING_HERE, _)));
+    let tables: Vec<_> =
+        absent.flat_map(|item| &item.there).chain(&plan.missing_partitions).collect();
+    let oids: Vec<u32> = tables.iter().map(|table| table.oid).collect();
+    let statements: Vec<Statement> =
+        session.ask_catalog(include_str!("../../sql/queries/definitions.sql"), &oids)?;
+    drop(session);
+    let mut by_table: HashMap<(u32, bool), Vec<Statement>> = HashMap::new();
+    for statement in statements {
+        by_table.entry((statement.table, statement.joins_tables)).or_default().push(statement);
+    }
+    let of = |table: u32, joins_tables| by_table.get(&(table, joins_tables)).into_iter().flatten();
+    let attempt = |work: &dyn Fn() -> Result<()>| match jobs::transaction(transactions, work) {
+        Err(error) if error.is_cancel() => Err(error),
+        outcome => Ok(outcome),
+    };
+
+    let mut failures = HashMap::new();
+    for table in &tables {
+        match attempt(&|| of(table.oid, false).try_for_each(Statement::run))? {
+            Ok(()) => pg::notice(format!("{}: created", table.name)),
+            Err(error) => {
+                drop(failures.insert(table.name.clone(), error.about("it cannot be created")))
+            }
+        }
+    }
+    for table in &tables {
+        for statement in of(table.oid, true) {
+            if failures.contains_key(&table.name) {
+                break;
+            }
+            match attempt(&|| statement.run())? {
+                Ok(()) => {}
+                Err(error)
+                    if [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME]
+                        .contains(&error.state) =>
+                {
+                    let message = format!(
+                        "{}: its link to a table that is not here was left out",
+                        table.name
+                    );
+                    pg::warning(
+                        Error::new(SqlState::WARNING, message)
+                            .with_hint(format!("To add it later: {};", statement.sql)),
+                    );
+                }
+                Err(error) => {
+                    let error = error
+                        .about("it was created, but lacks a key")
+                        .with_hint(format!("Add it: {};", statement.sql));
+                    failures.insert(table.name.clone(), error);
+                }
+            }
+        }
+    }
+    for partition in &plan.missing_partitions {
+        // Its parent may be divided otherwise here, and take the rows all the same.
+        if let Some(error) = failures.remove(&partition.name) {
+            pg::warning(Error::new(SqlState::WARNING, format!("{}: {error}", partition.name)));
+        }
+    }
+    Ok(failures)
+}

@@ -1,0 +1,67 @@
+//! Shows a load to other sessions as a COPY in progress, which needs no shared memory of our own.
+//! `dsgate.running_loads` reads the slots. An abort clears them.
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use pgrx::pg_sys;
+
+// The first five are COPY's own. Neither COPY nor an index build writes the others.
+const BYTES: i32 = 0;
+const EXPECTED_BYTES: i32 = 1;
+const ROWS: i32 = 2;
+const COMMAND: (i32, i64) = (4, 1); // COPY FROM
+const SOURCE: (i32, i64) = (5, 4); // CALLBACK
+const MARK: (i32, i64) = (13, i64::from_be_bytes(*b"\0\0dsgate"));
+const EXPECTED_ROWS: i32 = 14;
+const STARTED: i32 = 17;
+const PHASE: i32 = 18;
+
+#[derive(Clone, Copy)]
+pub enum Phase {
+    Rows,
+    Indexes,
+    Keys,
+}
+
+/// Zero is unknown.
+#[derive(Clone, Copy, Default)]
+pub struct Amount {
+    pub rows: u64,
+    pub bytes: u64,
+}
+
+fn set(slots: &[(i32, i64)]) {
+    for (slot, value) in slots {
+        // SAFETY: each slot is below PGSTAT_NUM_PROGRESS_PARAM.
+        unsafe { pg_sys::pgstat_progress_update_param(*slot, *value) }
+    }
+}
+
+pub fn begin(table: u32, phase: Phase, expected: Amount) {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    // SAFETY: writes this backend's own status entry.
+    unsafe {
+        pg_sys::pgstat_progress_start_command(
+            pg_sys::ProgressCommandType::PROGRESS_COMMAND_COPY,
+            table.into(),
+        )
+    }
+    set(&[
+        COMMAND,
+        SOURCE,
+        (EXPECTED_BYTES, expected.bytes as i64),
+        (EXPECTED_ROWS, expected.rows as i64),
+        (STARTED, now.as_micros() as i64),
+        (PHASE, phase as i64),
+        MARK,
+    ]);
+}
+
+pub fn advance(done: Amount) {
+    set(&[(BYTES, done.bytes as i64), (ROWS, done.rows as i64)]);
+}
+
+pub fn end() {
+    // SAFETY: writes this backend's own status entry.
+    unsafe { pg_sys::pgstat_progress_end_command() }
+}
