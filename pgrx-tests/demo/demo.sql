@@ -39,3 +39,14 @@ SELECT run ->> 'route' AS route, run ->> 'reason' AS reason,
        run -> 'rows_processed' AS rows, run -> 'differences' AS differences
 FROM dsgate.run(:'action') run \gx
 TABLE stage.customer;
+-- 6. Refresh a whole environment. DEV lacks the schema shop, so its tables are created with their
+--    keys. The filter keeps one product out, and the sales of that product with it.
+--
+ALTER TABLE stage.customer DROP COLUMN country;
+SELECT target, action, key_group, estimated_rows, anonymized_columns
+FROM dsgate.plan_environment(source => '9', schemas => '{stage,shop}', create_missing => true);
+CALL dsgate.copy_environment(source => '9', schemas => '{stage,shop}', create_missing => true);
+SELECT dsgate.set_copy_filter('shop.product', $$name <> 'Anvil'$$);
+CALL dsgate.copy_environment(source => '9', schemas => '{shop}');
+SELECT target, matches, source_rows, target_rows FROM dsgate.verify(source => '9');
+SELECT target, last_status, last_rows, source_spared, source_used FROM dsgate.table_status ORDER BY 1;

@@ -81,7 +81,7 @@ impl Target {
         session::require_read_write(c"a dsgate load");
         if table.snowflake.is_some() {
             // Snowflake does both, for the one statement that changes the table.
-            return Ok(Self { table: table.clone(), mode, members: Vec::new() });
+            return Ok(Self { table: table.clone(), mode, members: Vec::new(), mirror: None });
         }
         let role = Role::current();
         let emptying =

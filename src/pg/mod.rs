@@ -29,7 +29,6 @@ pub mod spi;
 pub mod storage;
 mod text;
 pub mod texts;
-#[allow(dead_code)]
 pub mod transactions;
 pub mod tuples;
 mod value;

@@ -15,5 +15,6 @@ fn the_demo_stages_masks_and_falls_back() {
         fallen_back.contains("structure_mismatch") && fallen_back.contains("user4@masked"),
         "{output}"
     );
+    assert!(output.contains("| t       |        2000 |        2000"), "{output}");
     assert!(!output.contains("@example.com"), "{output}");
 }
