@@ -104,6 +104,9 @@ pub struct Report {
     pub position: Option<u32>,
     /// Keeps the failing statement out of the server log, because it holds a secret.
     pub hide_statement: bool,
+    /// Only the detail can quote a value, so the message and the hint survive `without_values`.
+    #[serde(default)]
+    pub quotes_no_value: bool,
 }
 
 #[derive(Clone, Debug, thiserror::Error, Serialize, Deserialize)]
@@ -122,6 +125,7 @@ impl Error {
             subject: Subject::default(),
             position: None,
             hide_statement: false,
+            quotes_no_value: false,
         }))
     }
 
@@ -154,6 +158,11 @@ impl Error {
         self
     }
 
+    pub fn quoting_no_value(mut self) -> Self {
+        self.quotes_no_value = true;
+        self
+    }
+
     pub fn blame(mut self, origin: Origin) -> Self {
         self.origin = origin;
         self
@@ -161,8 +170,13 @@ impl Error {
 
     /// For errors raised while raw values were at hand: keeps the text only where PostgreSQL is
     /// known to quote no value in it.
-    pub fn without_values(self) -> Self {
+    pub fn without_values(mut self) -> Self {
         use SqlState as S;
+        if self.quotes_no_value {
+            let withheld = "The detail is withheld, because it could quote a raw value.";
+            self.detail = self.detail.take().map(|_| withheld.into());
+            return self;
+        }
         let harmless = [
             S::STRING_TOO_LONG,
             S::NOT_NULL_VIOLATION,

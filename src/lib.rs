@@ -15,6 +15,7 @@ mod load;
 mod modules;
 mod pg;
 mod pipeline;
+mod records;
 mod remote;
 mod transfer;
 mod wire;

@@ -15,7 +15,7 @@ use json::{Node, Object};
 use parameters::Parameters;
 
 use crate::connection::ConnectionId;
-use crate::dialect::{TableName, TableRef};
+use crate::dialect::{TableName, TableRef, fold_key};
 use crate::error::{Error, Result, SqlState};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,8 +74,8 @@ pub struct DataObject {
     pub object_type: Option<ObjectType>,
     pub table: Option<TableRef>,
     /// `name` before its parameters are resolved, for a module that takes it as a file or a path.
-    #[allow(dead_code)]
     pub written_name: Option<String>,
+    pub written_schema: Option<String>,
 }
 
 #[derive(Debug)]
@@ -225,6 +225,22 @@ impl Action {
         })
     }
 
+    /// An attribute's string as it is, or else its JSON, in which a number has all its digits.
+    pub fn exact_attribute(&self, name: &str) -> Result<Option<String>> {
+        fn member<'a>(object: &'a RawValue, key: &str) -> Option<&'a RawValue> {
+            let members = values::members(object.get()).ok()?;
+            members
+                .into_iter()
+                .find(|(own, _)| fold_key(own) == fold_key(key))
+                .map(|(_, value)| value)
+        }
+        let text = |node: &Node<'_>| {
+            let json = || Some(member(member(&self.original, "attributes")?, name)?.get());
+            Ok(node.value.as_str().or_else(json).unwrap_or_default().to_owned())
+        };
+        Ok(self.attribute_node().open_object()?.get(name, text)?.filter(|text| !text.is_empty()))
+    }
+
     fn truncate_before(&self) -> Result<Option<bool>> {
         self.attribute_node().open_object()?.get(TRUNCATE_BEFORE, Node::flag)
     }
@@ -294,7 +310,7 @@ fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<
     let table = written_name.as_deref().map(|name| {
         match parameters.table(schema.as_deref(), name, &node.path) {
             Err(error) if loops && error.state == SqlState::UNDEFINED_PARAMETER => {
-                Ok(TableRef { schema, name: name.into() })
+                Ok(TableRef { schema: schema.clone(), name: name.into() })
             }
             table => table,
         }
@@ -305,6 +321,7 @@ fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<
         object_type: object.get("objectTypeId", Node::integer)?.map(ObjectType),
         table: table.transpose()?,
         written_name,
+        written_schema: schema,
     })
 }
 

@@ -142,11 +142,9 @@ fn named(id: &ConnectionId) -> Result<foreign::Server> {
     })
 }
 
-/// How the caller signs in to `connection`.
-pub fn login(connection: &Connection) -> Result<Login> {
-    let role = Role::current();
+fn mapping(connection: &Connection) -> Result<Options> {
     let given = crate::pg::catch(|| Ok::<_, Error>(foreign::mapping_options(connection.oid))).map_err(|error| {
-        let (role, server) = (ident(&role.name()), ident(&connection.name));
+        let (role, server) = (ident(&Role::current().name()), ident(&connection.name));
         let create = format!("CREATE USER MAPPING FOR {role} SERVER {server} OPTIONS (user '...', password '...')");
         error.about(format!("server {}", connection.name)).with_hint(format!("Add one: {create}."))
     })?;
@@ -155,8 +153,23 @@ pub fn login(connection: &Connection) -> Result<Login> {
             .map_err(|error| error.about(format!("user mapping for server {}", connection.name)))?,
         None => given,
     };
-    let mapping = Options::adopt(&given, Place::Mapping)?;
+    Options::adopt(&given, Place::Mapping)
+}
 
+/// A web service's options under the caller's mapping. A service for which nobody has a mapping is
+/// open to all. Any other needs one, since it may give a stranger fewer rows instead of an error.
+pub fn optional_login(connection: &Connection) -> Result<Options> {
+    let anybody = "SELECT true AS value FROM pg_user_mappings WHERE srvid = $1::oid LIMIT 1";
+    let mut options = connection.options.clone();
+    if !spi::catalog::<spi::Single<bool>>(anybody, &[&connection.oid])?.is_empty() {
+        options.override_with(mapping(connection)?);
+    }
+    Ok(options)
+}
+
+/// How the caller signs in to `connection`.
+pub fn login(connection: &Connection) -> Result<Login> {
+    let (role, mapping) = (Role::current(), mapping(connection)?);
     let must_use_password = connection.driver() == Driver::Postgres
         && !role.is_superuser()
         && mapping.flag("password_required") != Some(false);

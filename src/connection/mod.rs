@@ -70,6 +70,11 @@ impl Driver {
         Self::NAMES[self as usize]
     }
 
+    /// Whether its sources are records to parse, instead of a database's tables.
+    pub fn gives_records(self) -> bool {
+        matches!(self, Self::File | Self::Http)
+    }
+
     /// Whether it reaches whatever the database server can, with no sign-in to stop it.
     fn needs_superuser(self) -> bool {
         !matches!(self, Self::Postgres | Self::Local | Self::Dummy)

@@ -35,9 +35,11 @@ pub fn ident_list<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
 
 /// The text form of an array, for use as a parameter.
 pub fn array<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    let quote =
-        |item: T| format!("\"{}\"", item.to_string().replace('\\', "\\\\").replace('"', "\\\""));
-    format!("{{{}}}", list(items.into_iter().map(quote)))
+    format!("{{{}}}", list(items.into_iter().map(|item| array_item(&item.to_string()))))
+}
+
+pub fn array_item(text: &str) -> String {
+    format!("\"{}\"", text.replace('\\', "\\\\").replace('"', "\\\""))
 }
 
 /// A user's SQL, which PostgreSQL's parser has found to be exactly one expression or one query.

@@ -20,16 +20,20 @@ fn name_of(token: &str) -> Option<String> {
     }
 }
 
+/// Every word and quoted name in `sql`, as PostgreSQL reads them.
+pub fn words(sql: &str) -> Vec<String> {
+    tokens(sql).into_iter().filter_map(|(_, token)| name_before_comment(token)).collect()
+}
+
+fn name_before_comment(token: &str) -> Option<String> {
+    let bare = ["--", "/*"].iter().filter_map(|comment| token.split_once(comment));
+    [token].into_iter().chain(bare.map(|(bare, _)| bare.trim_end())).find_map(name_of)
+}
+
 /// Whether `sql` names `table`, which it may do without a schema if that `is_on_path`.
 pub fn mentions(sql: &str, table: &TableName, is_on_path: bool) -> bool {
     let tokens = tokens(sql);
-    let is = |token: &str, name: &str| {
-        let bare = ["--", "/*"]
-            .iter()
-            .filter_map(|comment| token.split_once(comment))
-            .map(|(bare, _)| bare.trim_end());
-        bare.chain([token]).any(|token| name_of(token).is_some_and(|own| own == name))
-    };
+    let is = |token: &str, name: &str| name_before_comment(token).is_some_and(|own| own == name);
     (0..tokens.len()).any(|at| {
         is(tokens[at].1, &table.name)
             && match tokens[..at] {

@@ -10,6 +10,7 @@ use crate::dialect::{Field, Fragment, ident, list, same_name, snowflake};
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::LocalRows;
 use crate::pg::cursor::Query;
+use crate::pg::tuples::Spool;
 use crate::pg::{catch, json_rows, parser, spi, tuples};
 use crate::pipeline::{Item, Select};
 use crate::remote::postgres::RemoteTable;
@@ -90,6 +91,30 @@ impl<'a> Code<'a> {
 
     pub fn plan_here(&self) -> Result<Query> {
         catch(|| Query::plan(self.query.text(), None)).map_err(|error| self.locate(error))
+    }
+
+    /// Plans it here, to read `spool` under any of `names`.
+    pub fn plan_over(&self, spool: &Spool, names: &[&str]) -> Result<Query> {
+        let alias =
+            |name: &&str| format!("{} AS NOT MATERIALIZED (TABLE {})", ident(name), Spool::NAME);
+        let with = if names.is_empty() {
+            String::new()
+        } else {
+            format!("WITH {} ", list(names.iter().map(alias)))
+        };
+        let before = format!("{with}SELECT * FROM ");
+        catch(|| Query::plan(&format!("{before}{} AS q", self.query.sql()), Some(spool))).map_err(
+            |mut error: Error| {
+                let added = before.chars().count() as u32 + 1;
+                error.position = error.position.and_then(|position| position.checked_sub(added));
+                match names.first().filter(|_| error.state == SqlState::UNDEFINED_TABLE) {
+                    Some(name) => self
+                        .locate(error)
+                        .with_hint(format!("The source's rows are the table {}.", ident(name))),
+                    None => self.locate(error),
+                }
+            },
+        )
     }
 
     /// Starts a read that sees the query's tables whole: a snapshot from before it got its locks

@@ -2,6 +2,7 @@
 
 pub mod code;
 mod looping;
+mod records;
 pub mod remote;
 mod routine;
 
@@ -21,20 +22,21 @@ use crate::wire::Rows;
 
 pub const REMOTE_CLASS: &str = "DsModRemote";
 
-const BUILT_IN: [(&str, ObjectType); 3] = [
-    (REMOTE_CLASS, ObjectType::TABLE),
-    ("DsModWebServiceClient", ObjectType::WEB_SERVICE),
-    ("DsModSAP", ObjectType::SAP_TABLE),
+type Import = fn(&Job<'_>) -> Result<Outcome>;
+
+const BUILT_IN: [(&str, ObjectType, Import); 3] = [
+    (REMOTE_CLASS, ObjectType::TABLE, remote::run),
+    ("DsModWebServiceClient", ObjectType::WEB_SERVICE, records::web_service),
+    ("DsModSAP", ObjectType::SAP_TABLE, records::sap),
 ];
 
 enum Body {
-    Remote,
+    BuiltIn(Import),
     Registered(Registration),
-    /// A class whose object type is built in, but not its import.
-    Unregistered,
 }
 
 pub struct Module {
+    #[allow(dead_code)]
     pub class: String,
     pub source_object_type: Option<ObjectType>,
     body: Body,
@@ -69,8 +71,8 @@ impl Outcome {
 impl Module {
     /// A registered routine replaces a built-in module, and keeps its object type unless given one.
     pub fn find(class: &str) -> Result<Self> {
-        let built_in = BUILT_IN.iter().find(|(name, _)| same_name(name, class));
-        let built_in_type = built_in.map(|(_, object_type)| *object_type);
+        let built_in = BUILT_IN.iter().find(|(name, ..)| same_name(name, class));
+        let built_in_type = built_in.map(|(_, object_type, _)| *object_type);
         let (registered, others): (Vec<_>, Vec<_>) =
             Registration::all()?.into_iter().partition(|other| same_name(&other.class, class));
         match (registered.into_iter().next(), built_in) {
@@ -79,15 +81,15 @@ impl Module {
                 source_object_type: registration.source_object_type_id.or(built_in_type),
                 body: Body::Registered(registration),
             }),
-            (None, Some((name, _))) => Ok(Self {
+            (None, Some((name, _, import))) => Ok(Self {
                 class: (*name).into(),
                 source_object_type: built_in_type,
-                body: if *name == REMOTE_CLASS { Body::Remote } else { Body::Unregistered },
+                body: Body::BuiltIn(*import),
             }),
             (None, None) => {
                 let known: Vec<&str> = BUILT_IN
                     .iter()
-                    .map(|(name, _)| *name)
+                    .map(|(name, ..)| *name)
                     .chain(others.iter().map(|other| other.class.as_str()))
                     .collect();
                 Err(Error::new(
@@ -112,17 +114,9 @@ impl Module {
     }
 
     pub fn run(&self, job: &Job<'_>) -> Result<Outcome> {
-        match (self.routine()?, &self.body) {
-            (Some(routine), _) => routine::run(&routine, job),
-            (None, Body::Remote) => looping::run(job, remote::run),
-            (None, _) => Err(Error::new(
-                SqlState::FEATURE_NOT_SUPPORTED,
-                format!("module {} has no routine", self.class),
-            )
-            .with_hint(format!(
-                "Register the original import: SELECT dsgate.register_module('{}', ...).",
-                self.class
-            ))),
+        match &self.body {
+            Body::Registered(registration) => routine::run(&registration.routine()?, job),
+            Body::BuiltIn(import) => looping::run(job, *import),
         }
     }
 }

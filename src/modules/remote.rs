@@ -17,6 +17,11 @@ use crate::remote::postgres::{RemoteTable, Session};
 use crate::remote::snowflake;
 
 pub fn run(job: &Job<'_>) -> Result<Outcome> {
+    if let [Some(source)] = job.source_databases
+        && source.driver().gives_records()
+    {
+        return super::records::remote(job, source);
+    }
     job.action.allow_only_attributes(&[TRUNCATE_BEFORE])?;
     job.only_target()?;
     let [database] = job.source_databases else {
@@ -33,18 +38,7 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
         Some((connection, Driver::Postgres | Driver::Snowflake)) => {
             from_database(job, connection, code.as_ref())
         }
-        Some((connection, Driver::File | Driver::Http)) => Err(Error::new(
-            SqlState::FEATURE_NOT_SUPPORTED,
-            format!("DsModRemote cannot read {}", connection.name),
-        )),
-        Some((connection, Driver::Dummy)) => Err(Error::new(
-            SqlState::NOT_IN_PREREQUISITE_STATE,
-            format!(
-                "the source {} is a dummy connection, so the original import cannot run",
-                connection.name
-            ),
-        )
-        .with_hint("dsgate.plan tells why production's copy was not used.")),
+        Some((connection, Driver::Dummy | Driver::File | Driver::Http)) => Err(dummy(connection)),
         None | Some((_, Driver::Local)) => job.load_local(&match &code {
             Some(code) => code.plan_here().map(|_| code.query.text().to_owned())?,
             None => {
@@ -94,6 +88,17 @@ pub fn session_of(source: Option<&Connection>) -> Result<Place> {
         connect(source).map_err(|error| error.about(format!("source {}", source.name)))
     };
     source.filter(is_database).map(open).transpose()
+}
+
+pub fn dummy(source: &Connection) -> Error {
+    Error::new(
+        SqlState::NOT_IN_PREREQUISITE_STATE,
+        format!(
+            "the source {} is a dummy connection, so the original import cannot run",
+            source.name
+        ),
+    )
+    .with_hint("dsgate.plan tells why production's copy was not used.")
 }
 
 /// The source whose columns are all read when there is no code.

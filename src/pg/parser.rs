@@ -74,3 +74,55 @@ pub fn query(sql: &str, what: &str) -> Result<Fragment> {
         _ => Err(fail(Error::new(SqlState::SYNTAX_ERROR, "this is not exactly one SELECT"))),
     }
 }
+
+/// What the outermost SELECT of a query does with its columns.
+#[derive(Default)]
+pub struct Selection {
+    /// The columns that it selects as they are, each with the name that it gives.
+    pub columns: Vec<(String, String)>,
+    pub has_star: bool,
+    /// The one table, named without a schema, if it selects nothing but columns of that.
+    pub table: Option<String>,
+    /// Whether anything follows that table, or DISTINCT goes before.
+    pub has_clauses: bool,
+}
+
+pub fn selection(query: &Fragment) -> Result<Selection> {
+    let parsed = parse_select(text::to_server(query.text()), RawParseMode::RAW_PARSE_DEFAULT)?;
+    let (mut selection, mut only_columns) = (Selection::default(), true);
+    let Some((_, select)) = parsed else { return Ok(selection) };
+    // SAFETY: each list is read as what the grammar puts there, and each tag is checked before its cast.
+    unsafe {
+        for target in list::pointers::<pg_sys::ResTarget>(select.targetList) {
+            let value = (*target).val;
+            let is_column = (*value).type_ == NodeTag::T_ColumnRef;
+            let parts = is_column.then(|| (*value.cast::<pg_sys::ColumnRef>()).fields);
+            match parts.and_then(|parts| list::pointers::<pg_sys::Node>(parts).pop()) {
+                Some(last) if (*last).type_ == NodeTag::T_String => {
+                    let column =
+                        text::optional((*last.cast::<pg_sys::String>()).sval).unwrap_or_default();
+                    let alias = text::optional((*target).name).unwrap_or_else(|| column.clone());
+                    selection.columns.push((column, alias));
+                }
+                Some(_) => selection.has_star = true,
+                None => only_columns = false,
+            }
+        }
+        if let [from] = list::pointers::<pg_sys::Node>(select.fromClause)[..]
+            && (*from).type_ == NodeTag::T_RangeVar
+        {
+            let table = &*from.cast::<pg_sys::RangeVar>();
+            let renames = table.alias.as_ref().is_some_and(|alias| !alias.colnames.is_null());
+            let is_plain = only_columns
+                && !renames
+                && table.schemaname.is_null()
+                && select.withClause.is_null();
+            selection.table = text::optional(table.relname).filter(|_| is_plain);
+        }
+    }
+    let lists = [select.distinctClause, select.groupClause, select.sortClause];
+    let nodes = [select.whereClause, select.havingClause, select.limitCount, select.limitOffset];
+    selection.has_clauses =
+        lists.iter().any(|list| !list.is_null()) || nodes.iter().any(|node| !node.is_null());
+    Ok(selection)
+}

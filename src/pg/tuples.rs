@@ -131,7 +131,7 @@ impl Spool {
     }
 
     /// Goes to a temporary file past `work_mem`.
-    pub(super) fn spilling(fields: &[Field]) -> Self {
+    pub fn spilling(fields: &[Field]) -> Self {
         // SAFETY: reads a setting.
         Self::new(fields, unsafe { pg_sys::work_mem })
     }
@@ -181,7 +181,7 @@ impl Spool {
         });
     }
 
-    pub(super) fn close(self) {
+    pub fn close(self) {
         // SAFETY: consumes the only handle.
         unsafe { pg_sys::tuplestore_end(self.store()) }
     }

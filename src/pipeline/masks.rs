@@ -113,7 +113,7 @@ impl Masks {
     pub fn conceal(&self, error: Error) -> Error {
         if self.is_empty() {
             error
-        } else if error.state.is_operational() {
+        } else if error.state.is_operational() || error.quotes_no_value {
             error.without_values()
         } else {
             error.without_values().about(format!("while masking {}", list(self.columns())))

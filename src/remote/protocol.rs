@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 pub enum Request {
     Postgres(postgres::Request),
     Snowflake(snowflake::Request),
+    Records(Box<super::records::Request>),
 }
 
 const ROWS: u8 = b'r';

@@ -135,11 +135,13 @@ fn relay(
 
 fn dispatch(inbox: Receiver<Request>, replies: &Replies, running: &Running) {
     let mut postgres = Driver::new(replies.clone(), running.clone());
+    let mut records = super::records::Driver::new(replies.clone());
     let mut snowflake = snowflake::Driver::new(replies.clone(), running.clone());
     for request in inbox {
         match request {
             Request::Postgres(request) => postgres.serve(request),
             Request::Snowflake(request) => snowflake.serve(request),
+            Request::Records(request) => records.serve(*request),
         }
     }
 }

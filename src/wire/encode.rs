@@ -103,6 +103,18 @@ impl<'a> RowEncoder<'a> {
         }
     }
 
+    /// NaN, or an infinity.
+    pub fn special_numeric(&mut self, value: f64, modifier: i32) -> Result<(), Unfit> {
+        let sign = match value {
+            _ if value.is_nan() => 0xc0,
+            _ if Limit::of(modifier).is_some() => return Err(Unfit::OutOfRange),
+            f64::INFINITY => 0xd0,
+            _ => 0xf0,
+        };
+        self.bytes(&[0, 0, 0, 0, sign, 0, 0, 0]);
+        Ok(())
+    }
+
     /// Writes the digits down to `scale`, in groups of four around the point.
     #[inline]
     fn decimal(

@@ -3,7 +3,6 @@
 mod array;
 mod batch;
 pub mod copy;
-#[allow(dead_code)]
 pub mod encode;
 mod jsonb;
 pub mod jsonv2;

@@ -136,14 +136,12 @@ fn a_replaced_built_in_module_keeps_its_object_type() {
 }
 
 #[test]
-fn sap_and_web_service_imports_need_a_routine_to_fall_back_on() {
+fn a_web_service_import_from_a_database_needs_a_routine_to_fall_back_on() {
     let warehouse = customers::warehouse();
     empty_production(&warehouse);
-    for class in ["DsModSAP", "DsModWebServiceClient"] {
-        let action = import_with(json!({"moduleClass": class}));
-        assert_original(&warehouse.dev.plan(&action), "table_empty");
-        warehouse.dev.run_error(&action).assert_coded().assert_mentions("register_module");
-    }
+    let action = import_with(json!({"moduleClass": "DsModWebServiceClient"}));
+    assert_original(&warehouse.dev.plan(&action), "table_empty");
+    warehouse.dev.run_error(&action).assert_coded().assert_mentions("register_module");
 }
 
 #[test]

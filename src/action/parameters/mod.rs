@@ -38,6 +38,7 @@ pub enum Context {
     OData,
     Header,
     Json,
+    Xml,
     FileName,
     /// `table` or `schema.table`.
     TableName,
@@ -50,7 +51,7 @@ pub enum Context {
 impl Context {
     /// Anywhere else a secret could be selected into a table, or reach a server's log.
     fn takes_secrets(self) -> bool {
-        matches!(self, Self::Url | Self::Header | Self::Json | Self::Credential)
+        matches!(self, Self::Url | Self::Header | Self::Json | Self::Xml | Self::Credential)
     }
 }
 
@@ -208,7 +209,12 @@ impl Parameters {
     fn note_secret(&self, value: &Value) {
         let plain = value.text().unwrap_or_default();
         let mut revealed = self.revealed.borrow_mut();
-        revealed.extend([text::url_encoded(plain), text::json_escaped(plain), plain.to_owned()]);
+        revealed.extend([
+            text::url_encoded(plain),
+            text::json_escaped(plain),
+            text::xml_escaped(plain),
+            plain.to_owned(),
+        ]);
         revealed.retain(|form| !form.is_empty());
         revealed.sort_by(|a, b| b.len().cmp(&a.len()).then(a.cmp(b)));
         revealed.dedup();

@@ -19,6 +19,12 @@ pub fn json_escaped(text: &str) -> String {
     quoted[1..quoted.len() - 1].to_owned()
 }
 
+pub fn xml_escaped(text: &str) -> String {
+    let escape =
+        |c: char| if "&<>\"'".contains(c) { format!("&#{};", u32::from(c)) } else { c.into() };
+    text.chars().map(escape).collect()
+}
+
 /// What the text before a reference has opened.
 #[derive(Default)]
 struct Opened {
@@ -84,6 +90,7 @@ fn write(
             refuse("follows a backslash", "Write \\\\ for a backslash in a JSON string.")
         }
         Context::Json => Ok(json_escaped(text)),
+        Context::Xml => Ok(xml_escaped(text)),
         Context::OData if opened.quotes => Ok(text.replace('\'', "''")),
         Context::OData if matches!(value, Value::Text(_)) && !is_odata_constant(text) => {
             Ok(format!("'{}'", text.replace('\'', "''")))

@@ -1,0 +1,154 @@
+//! Imports from files and web services, which all three built-in modules share.
+
+mod address;
+mod columns;
+
+use address::Module;
+use columns::Plan;
+use serde_json::json;
+
+use super::code::Code;
+use super::{Job, Outcome};
+use crate::action::parameters::{Value, references};
+use crate::connection::{Connection, Driver};
+use crate::dialect::{DataType, Field, Fragment, Type, list};
+use crate::error::Result;
+use crate::load::local::{LocalRows, MapErrors};
+use crate::load::{self};
+use crate::pg::tuples::{self, Spool};
+use crate::pg::{self, catch, parser};
+use crate::records::stem;
+use crate::remote::records::{self, Address, Source};
+use crate::wire::{Batch, Rows};
+
+const RESPONSE: &str = "ws_response";
+
+/// DsModRemote on a `file` or `http` connection.
+pub fn remote(job: &Job<'_>, connection: &Connection) -> Result<Outcome> {
+    from_table(job, address::of(job, connection, Module::Remote)?)
+}
+
+/// DsModSAP: through OData, or else as DsModRemote reads a table, a foreign one included.
+pub fn sap(job: &Job<'_>) -> Result<Outcome> {
+    match job.source_databases {
+        [Some(service)] if service.driver() == Driver::Http => {
+            from_table(job, address::of(job, service, Module::Sap)?)
+        }
+        _ => super::remote::run(job),
+    }
+}
+
+/// DsModWebServiceClient.
+pub fn web_service(job: &Job<'_>) -> Result<Outcome> {
+    let service = match job.source_databases {
+        [Some(service)] if service.driver() == Driver::Http => service,
+        [Some(dummy)] if dummy.driver() == Driver::Dummy => {
+            return Err(super::remote::dummy(dummy));
+        }
+        _ => {
+            return Err(crate::action::invalid(
+                "$.sources must name exactly one connection with the driver http",
+                "Write it like \"sources\": [{\"connection\": 8, \"name\": \"customers\"}], or replace the module with dsgate.register_module.",
+            ));
+        }
+    };
+    let address = address::of(job, service, Module::WebService)?;
+    let code = job.action.code.as_deref().unwrap_or_default();
+    let Some(reference) =
+        references(code).find(|reference| reference.name.eq_ignore_ascii_case(RESPONSE))
+    else {
+        return from_table(job, address);
+    };
+    // It is written as a table, as a query in parentheses, or as the body of a WITH query.
+    let (before, after) =
+        (code[..reference.range.start].trim_end(), code[reference.range.end..].trim_start());
+    let relation = match before.rsplit(char::is_whitespace).next() {
+        _ if before.ends_with('(') && after.starts_with(')') => format!("TABLE {}", Spool::NAME),
+        Some(word) if word.eq_ignore_ascii_case("as") => format!("(TABLE {})", Spool::NAME),
+        _ => RESPONSE.into(),
+    };
+    let parameters =
+        job.action.parameters.clone().with(RESPONSE, Value::Sql(Fragment::checked(relation)));
+    let code = Code::parse(code, &parameters, None, "$.code")?;
+    let field = Field { name: RESPONSE.into(), data_type: DataType::of(&Type::TEXT) };
+    query(job, &code, &[RESPONSE], &[field], || records::bodies(address, RESPONSE))
+}
+
+fn from_table(job: &Job<'_>, address: Address) -> Result<Outcome> {
+    let (table, masks) = job.only_target()?;
+    let name = address::table_name(job)?;
+    let mut names = vec![name.as_str(), name.rsplit('/').next().unwrap_or_default(), stem(&name)];
+    names.retain(|name| !name.is_empty());
+    names.dedup();
+    let code = Code::of_action(job.action, None)?;
+    let selection = code.as_ref().map(|code| parser::selection(&code.query)).transpose()?;
+    // A POST may change something, so Validate does not send it.
+    if job.only_validates() && address.body.is_some() {
+        return validated(job, &[]);
+    }
+
+    let on_source = |error| masks.conceal(error);
+    let expected = table.columns.iter().map(|column| column.name.clone());
+    let selected = selection.iter().flat_map(|selection| &selection.columns);
+    let expected = expected.chain(selected.map(|(column, _)| column.clone())).collect();
+    // Before the source is asked: a caller who may not load must not send a POST either.
+    let target = (!job.only_validates()).then(|| job.lock_target()).transpose()?;
+    let table = target.as_ref().map_or(table, |target| &target.table);
+    let mut source = Source::open(address, expected).map_err(on_source)?;
+    let outline = code.as_ref().map(|code| &code.query).zip(selection);
+    let Plan { columns, takes_all, runs_code, unfilled } =
+        Plan::new(&mut source, table, masks, outline, &names).map_err(on_source)?;
+    if !unfilled.is_empty() {
+        pg::notice(format!("{} has no column for {}", source.heading.label, list(&unfilled)));
+    }
+    let fields: Vec<Field> = columns.iter().map(|(_, field)| field.clone()).collect();
+    if let Some(code) = code.filter(|_| runs_code) {
+        return query(job, &code, &names, &fields, || source.rows(columns, takes_all));
+    }
+    let Some(target) = target else { return validated(job, &fields) };
+    job.load(&target, Box::new(MapErrors(source.rows(columns, takes_all)?, on_source)))
+}
+
+/// Loads the result of `code`, which reads the rows of `start` under any of `names`. They are all
+/// gathered first, since the code may sort them, group them or read them twice.
+fn query(
+    job: &Job<'_>,
+    code: &Code<'_>,
+    names: &[&str],
+    fields: &[Field],
+    start: impl FnOnce() -> Result<Box<dyn Rows>>,
+) -> Result<Outcome> {
+    let (_, masks) = job.only_target()?;
+    let spool = Spool::spilling(fields);
+    let query = code.plan_over(&spool, names)?;
+    if job.only_validates() {
+        return validated(job, query.fields());
+    }
+    let target = job.lock_target()?;
+    let gather = || {
+        let (mut rows, mut batch) = (start()?, Batch::default());
+        while rows.next_batch(&mut batch)? {
+            spool.add(&mut batch);
+        }
+        drop(rows);
+        Ok(LocalRows::start(query))
+    };
+    let on_source = |error| masks.conceal(error);
+    let rows = catch(gather).map_err(on_source)?;
+    let outcome = job.load(&target, Box::new(MapErrors(Box::new(rows), on_source)))?;
+    spool.close();
+    Ok(outcome)
+}
+
+/// What Validate answers, if the target can take `fields`.
+fn validated(job: &Job<'_>, fields: &[Field]) -> Result<Outcome> {
+    load::check_fields(&job.only_target()?.0, fields)?;
+    let column =
+        |field: &Field| json!({"name": field.name, "type": tuples::type_name(field.data_type)});
+    let connection = job.source_databases.iter().flatten().next().map(|source| &source.name);
+    let answer = json!({
+        "columns": fields.iter().map(column).collect::<Vec<_>>(),
+        "sources": [{"connection": connection, "schema": null, "name": address::table_name(job)?, "declared": true}],
+    });
+    Ok(Outcome { rows: Some(0), answer: Some(answer), ..Outcome::default() })
+}

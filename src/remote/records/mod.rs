@@ -1,0 +1,164 @@
+//! Files and web services as tables. `worker` fetches and parses; this side says which columns it
+//! wants, and as which types.
+
+mod worker;
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+pub(super) use worker::Driver;
+
+use super::link::Link;
+use super::protocol;
+use super::rows::StreamedRows;
+use crate::catalog::connections;
+use crate::connection::{self, Connection, Options};
+use crate::dialect::{DataType, Field, Type};
+use crate::error::Result;
+use crate::pg::convert::{Converted, Input, Output};
+use crate::pg::session;
+use crate::records::cell::{Kind, Wanted};
+use crate::wire::Rows;
+
+/// The worker keeps the time-outs, since only it knows of pauses between retries.
+const PATIENCE: Duration = Duration::ZERO;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    File,
+    Plain,
+    OData,
+    /// OData if the service has `$metadata`.
+    Detected,
+}
+
+/// What to read.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Address {
+    pub server: String,
+    /// The server's, under those of the mapping and of the action.
+    pub options: Options,
+    pub protocol: Protocol,
+    /// A path below the server's directory or URL.
+    pub name: String,
+    pub headers: Vec<(String, String)>,
+    /// With a body, the method is POST.
+    pub body: Option<String>,
+    /// OData's `$filter`.
+    pub filter: Option<String>,
+}
+
+impl Address {
+    pub fn new(connection: &Connection, name: &str) -> Result<Self> {
+        let is_file = connection.driver() == connection::Driver::File;
+        Ok(Self {
+            server: connection.name.clone(),
+            options: if is_file {
+                connection.options.clone()
+            } else {
+                connections::optional_login(connection)?
+            },
+            protocol: if is_file { Protocol::File } else { Protocol::Detected },
+            name: name.into(),
+            headers: Vec::new(),
+            body: None,
+            filter: None,
+        })
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// Answers with the files of a directory, or the entity sets of a service.
+    List(Address),
+    /// Makes this the current source, and answers with its `Heading`. The names are those that
+    /// the caller expects among its columns.
+    Open(Address, Vec<String>),
+    /// Answers with a type for each column, by reading its values.
+    Infer,
+    /// With `takes_all`, a value outside the heading's columns is an error.
+    Read { columns: Vec<Wanted>, takes_all: bool },
+    /// Sends each page's body as a row.
+    Bodies(Address),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Heading {
+    /// The source's name in errors.
+    pub label: String,
+    /// "" for a column that has none.
+    pub names: Vec<String>,
+    /// Only OData declares types.
+    pub declared: Option<Vec<DataType>>,
+    pub is_odata: bool,
+}
+
+fn ask<T: serde::de::DeserializeOwned>(link: &mut Link, request: Request) -> Result<T> {
+    link.ask(&protocol::Request::Records(Box::new(request)), PATIENCE)
+}
+
+fn stream(link: Link, request: Request, fields: Vec<Field>) -> Result<Box<dyn Rows>> {
+    let request = protocol::Request::Records(Box::new(request));
+    Ok(Box::new(StreamedRows::start(link, &request, fields, PATIENCE)?))
+}
+
+/// The files of a `file` connection, or the entity sets of an `http` one.
+#[allow(dead_code)]
+pub fn tables(connection: &Connection) -> Result<Vec<String>> {
+    ask(&mut Link::take()?, Request::List(Address::new(connection, "")?))
+}
+
+/// The body of each page, in one text column.
+pub fn bodies(address: Address, column: &str) -> Result<Box<dyn Rows>> {
+    let field = Field { name: column.into(), data_type: DataType::of(&Type::TEXT) };
+    converted(stream(Link::take()?, Request::Bodies(address), vec![field.clone()])?, vec![field])
+}
+
+fn converted(rows: Box<dyn Rows>, fields: Vec<Field>) -> Result<Box<dyn Rows>> {
+    let output = |(index, field)| Output {
+        field,
+        input: Input::Field(index),
+        secret: false,
+        search_path: None,
+    };
+    Ok(Box::new(Converted::new(rows, fields.into_iter().enumerate().map(output).collect())?))
+}
+
+/// An open file, entity set or endpoint.
+pub struct Source {
+    link: Link,
+    pub heading: Heading,
+}
+
+impl Source {
+    pub fn open(address: Address, expected: Vec<String>) -> Result<Self> {
+        let mut link = Link::take()?;
+        Ok(Self { heading: ask(&mut link, Request::Open(address, expected))?, link })
+    }
+
+    /// One for each of the heading's names. For a file, this reads all of it.
+    pub fn types(&mut self) -> Result<Vec<DataType>> {
+        self.heading.declared.clone().map_or_else(|| ask(&mut self.link, Request::Infer), Ok)
+    }
+
+    /// The columns that have a name, each with its place in the heading.
+    #[allow(dead_code)]
+    pub fn columns(&mut self) -> Result<Vec<(usize, Field)>> {
+        let fields = self.types()?.into_iter().zip(self.heading.names.clone());
+        let fields = fields.map(|(data_type, name)| Field { name, data_type }).enumerate();
+        Ok(fields.filter(|(_, field)| !field.name.is_empty()).collect())
+    }
+
+    /// Reads each of these columns of the heading as its field.
+    pub fn rows(self, columns: Vec<(usize, Field)>, takes_all: bool) -> Result<Box<dyn Rows>> {
+        let zone = session::setting("TimeZone").unwrap_or_default().to_uppercase();
+        let zone_is_utc = ["UTC", "GMT"].contains(&zone.trim_start_matches("ETC/"));
+        let read = |(column, field): &(usize, Field)| {
+            let (kind, data_type) = Kind::of(field.data_type, zone_is_utc, self.heading.is_odata);
+            (Wanted { column: *column, kind }, Field { name: field.name.clone(), data_type })
+        };
+        let (wanted, travelling) = columns.iter().map(read).unzip();
+        let rows = stream(self.link, Request::Read { columns: wanted, takes_all }, travelling)?;
+        converted(rows, columns.into_iter().map(|(_, field)| field).collect())
+    }
+}

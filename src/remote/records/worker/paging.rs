@@ -1,0 +1,203 @@
+//! A service's pages, one at a time. Stopping early would lose rows in silence, so a next link is
+//! looked for wherever services usually put it.
+
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, Hash};
+
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+use url::Url;
+
+use super::service::{Page, Service, set_parameter};
+use crate::error::{Error, Result, SqlState};
+
+const USUAL_LINKS: [&str; 16] = [
+    "@odata.nextLink",
+    "@nextLink",
+    "odata.nextLink",
+    "d.__next",
+    "next",
+    "nextLink",
+    "next_link",
+    "nextUrl",
+    "next_url",
+    "next_page",
+    "next_page_url",
+    "nextRecordsUrl",
+    "links.next",
+    "_links.next",
+    "paging.next",
+    "pagination.next",
+];
+/// Members that say, unless they are false, null or empty, that there is more.
+const SIGNS_OF_MORE: [&str; 6] =
+    ["has_more", "hasMore", "next_cursor", "nextCursor", "next_page_token", "nextPageToken"];
+const PAGING_HINT: &str = "Set the option next_link to the member that leads on, or to none for one page only. If it holds a cursor, also set next_parameter.";
+const NO_CONTENT: u16 = 204;
+
+type Members<'a> = HashMap<String, &'a RawValue>;
+
+pub struct Pages {
+    service: Service,
+    first: Url,
+    next: Option<Url>,
+    count: u64,
+    /// Hashes of the URLs so far, or of the pages when the client counts.
+    seen: HashSet<u64>,
+    /// The records so far, where the client asks for each page with OData's `$skip`.
+    skipped: Option<usize>,
+}
+
+impl Pages {
+    pub fn new(service: Service, url: Url, skipped: Option<usize>) -> Self {
+        Self {
+            service,
+            first: url.clone(),
+            next: Some(url),
+            count: 0,
+            seen: HashSet::new(),
+            skipped,
+        }
+    }
+
+    fn fetch(&mut self, url: Url) -> Result<Page> {
+        self.count += 1;
+        let label = format!("service {}, page {}", self.service.address.server, self.count);
+        self.require_new(&url, &label)?;
+        let page = self.service.fetch(url, self.service.address.body.as_deref(), &label)?;
+        let page = self.service.require_success(page)?;
+        let members: Members<'_> = serde_json::from_str(&page.text).unwrap_or_default();
+        self.next = self.linked(&page, &members)?;
+        if let Some(before) = self.skipped {
+            let list = ["value", "d.results", "d"].iter().find_map(|path| member(&members, path));
+            let list = list.map_or("", RawValue::get);
+            let records = serde_json::from_str::<Vec<IgnoredAny>>(list).unwrap_or_default().len();
+            self.skipped = Some(before + records);
+            // A short page is no end: the service may have a lower limit of its own.
+            if self.next.is_none() && records > 0 {
+                self.require_new(list, &label)?;
+                let next = self.next.insert(self.first.clone());
+                set_parameter(next, "$skip", &(before + records).to_string());
+            }
+        }
+        Ok(page)
+    }
+
+    fn require_new(&mut self, what: impl Hash, label: &str) -> Result<()> {
+        if self.seen.insert(self.seen.hasher().hash_one(what)) {
+            return Ok(());
+        }
+        Err(lost(label, "the paging goes round in a circle"))
+    }
+
+    fn linked(&self, page: &Page, members: &Members<'_>) -> Result<Option<Url>> {
+        let options = &self.service.address.options;
+        let given = options.get("next_link");
+        let value = |path| text_of(member(members, path)?);
+        let link = match given {
+            Some(none) if none.eq_ignore_ascii_case("none") => return Ok(None),
+            Some(path) => value(path.trim_start_matches(['$', '.'])),
+            None => link_header(&page.links)
+                .map(Into::into)
+                .or_else(|| USUAL_LINKS.into_iter().find_map(value)),
+        };
+        let Some(link) = link else {
+            // With a link given, its absence is the end, unless the name is simply wrong.
+            let may_tell = given.is_none() || self.count == 1;
+            let mut signs = SIGNS_OF_MORE.into_iter().chain(USUAL_LINKS).filter(|_| may_tell);
+            return match signs.find(|path| value(path).is_some()) {
+                Some(path) => Err(lost(
+                    &page.label,
+                    &format!("its member {path} says that there is more, but no link leads there"),
+                )),
+                None => Ok(None),
+            };
+        };
+        if let Some(name) = options.get("next_parameter") {
+            let mut url = self.first.clone();
+            set_parameter(&mut url, name, &link);
+            return Ok(Some(url));
+        }
+        let is_link = link.contains(['/', '?']) || given.is_some() || !page.links.is_empty();
+        let url = page.url.join(&link).ok().filter(|_| is_link);
+        url.map(Some).ok_or_else(|| lost(&page.label, "what leads to the next page is not a link"))
+    }
+}
+
+impl Iterator for Pages {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Result<Page>> {
+        loop {
+            let url = self.next.take()?;
+            match self.fetch(url) {
+                Ok(page) if page.status == NO_CONTENT => {}
+                outcome => return Some(outcome),
+            }
+        }
+    }
+}
+
+fn lost(label: &str, problem: &str) -> Error {
+    Error::remote(SqlState::PROTOCOL_VIOLATION, format!("{label}: {problem}"))
+        .with_hint(PAGING_HINT)
+        .quoting_no_value()
+}
+
+/// A dot in `path` either goes down a level or is part of a key.
+fn member<'a>(members: &Members<'a>, path: &str) -> Option<&'a RawValue> {
+    members.get(path).copied().or_else(|| {
+        path.match_indices('.').find_map(|(at, _)| {
+            member(&serde_json::from_str(members.get(&path[..at])?.get()).ok()?, &path[at + 1..])
+        })
+    })
+}
+
+/// A link or a cursor, or `None` for what services write on their last page.
+fn text_of(value: &RawValue) -> Option<String> {
+    match value.get() {
+        "null" | "false" | "\"\"" => None,
+        object if object.starts_with('{') => {
+            let members = serde_json::from_str(object).ok()?;
+            ["href", "link", "url"].iter().find_map(|key| text_of(member(&members, key)?))
+        }
+        other => Some(serde_json::from_str(other).unwrap_or_else(|_| other.to_owned())),
+    }
+}
+
+/// The target of `rel="next"` in `<https://a/2>; rel="next", <https://a/9>; rel="last"`.
+fn link_header(header: &str) -> Option<&str> {
+    header.split('<').skip(1).find_map(|link| {
+        let (target, parameters) = link.split_once('>')?;
+        let mut relations =
+            parameters.split([';', ',']).filter_map(|parameter| parameter.split_once('='));
+        let (_, relations) = relations.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"))?;
+        relations
+            .split(['"', ' '])
+            .any(|relation| relation.eq_ignore_ascii_case("next"))
+            .then_some(target)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_link_is_found_among_others() {
+        let header = r#"</a?x=1,2>; rel="prev"; title="next", </b>; Rel="last next""#;
+        assert_eq!(link_header(header), Some("/b"));
+        assert_eq!(link_header("</a>; rel=next"), Some("/a"));
+        assert_eq!(link_header("</a>; rel=nextish"), None);
+    }
+
+    #[test]
+    fn a_dot_is_a_level_or_part_of_a_key() {
+        let members =
+            serde_json::from_str(r#"{"a.b": "1", "a": {"c.d": {"href": "2"}, "e": null}}"#)
+                .unwrap();
+        let found =
+            ["a.b", "a.c.d", "a.e", "b"].map(|path| member(&members, path).and_then(text_of));
+        assert_eq!(found, [Some("1".into()), Some("2".into()), None, None]);
+    }
+}
