@@ -24,6 +24,7 @@ mod snowflake;
 mod staging;
 mod wait;
 mod warehouse;
+mod web;
 
 pub use certificates::{Authority, Certificate};
 pub use cluster::{Cluster, ClusterBuilder, HOST, SUPERUSER};
@@ -39,3 +40,4 @@ pub use snowflake::Snowflake;
 pub use staging::{Loader, Staging, quoted};
 pub use wait::{wait_until, wait_until_within};
 pub use warehouse::{Transport, Warehouse, WarehouseBuilder};
+pub use web::{WebRequest, WebResponse, WebServer};

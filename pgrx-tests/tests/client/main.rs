@@ -23,6 +23,7 @@ mod run_log;
 mod security;
 mod settings;
 mod snowflake;
+mod sources;
 mod staging;
 mod structure;
 mod tables;

@@ -202,19 +202,17 @@ impl Planner<'_> {
                 }
             };
             let name = mentioned.or(target.map(|target| &target.name)).unwrap_or(own);
-            columns.push((
-                index,
-                Field {
-                    name: name[..name.floor_char_boundary(LONGEST_NAME_BYTES)].into(),
-                    data_type,
-                },
-            ));
+            columns.push((index, Field { name: as_identifier(name).into(), data_type }));
         }
         Ok(Plan {
             runs_code: true,
             ..Plan::direct(columns, selection.has_star && !source.heading.is_odata)
         })
     }
+}
+
+pub fn as_identifier(name: &str) -> &str {
+    &name[..name.floor_char_boundary(LONGEST_NAME_BYTES)]
 }
 
 fn required(heading: &Heading, name: &str) -> Result<usize> {

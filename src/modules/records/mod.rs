@@ -3,6 +3,8 @@
 mod address;
 mod columns;
 
+use std::collections::HashSet;
+
 use address::Module;
 use columns::Plan;
 use serde_json::json;
@@ -77,9 +79,8 @@ pub fn web_service(job: &Job<'_>) -> Result<Outcome> {
 fn from_table(job: &Job<'_>, address: Address) -> Result<Outcome> {
     let (table, masks) = job.only_target()?;
     let name = address::table_name(job)?;
-    let mut names = vec![name.as_str(), name.rsplit('/').next().unwrap_or_default(), stem(&name)];
-    names.retain(|name| !name.is_empty());
-    names.dedup();
+    let lower = name.to_ascii_lowercase();
+    let names = table_names(&name, &lower);
     let code = Code::of_action(job.action, None)?;
     let selection = code.as_ref().map(|code| parser::selection(&code.query)).transpose()?;
     // A POST may change something, so Validate does not send it.
@@ -107,6 +108,15 @@ fn from_table(job: &Job<'_>, address: Address) -> Result<Outcome> {
     }
     let Some(target) = target else { return validated(job, &fields) };
     job.load(&target, Box::new(MapErrors(source.rows(columns, takes_all)?, on_source)))
+}
+
+/// `in/Orders.csv`, `Orders.csv` and `Orders`, and the same as SQL reads them without quotes.
+fn table_names<'a>(name: &'a str, lower: &'a str) -> Vec<&'a str> {
+    let forms = |name: &'a str| [name, name.rsplit('/').next().unwrap_or(name), stem(name)];
+    // PostgreSQL cuts a long name short, and two that end up the same would clash.
+    let mut seen = HashSet::from([""]);
+    let is_new = |name: &&'a str| seen.insert(columns::as_identifier(name));
+    forms(name).into_iter().chain(forms(lower)).filter(is_new).collect()
 }
 
 /// Loads the result of `code`, which reads the rows of `start` under any of `names`. They are all

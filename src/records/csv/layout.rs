@@ -86,7 +86,15 @@ impl Layout {
                 .with_hint("Set the option header_line. The lines above it are then skipped."));
         }
         let is_padded = |record: &ByteRecord| {
-            record.len() > 1 && record.iter().skip(1).all(|cell| matches!(cell, [] | [b' ', ..]))
+            // A quote behind a space has not been seen as one, so its cell may be in pieces.
+            let mut in_quotes = false;
+            let mut cells = record.iter().skip(1);
+            record.len() > 1
+                && cells.all(|cell| {
+                    let starts_cell = !in_quotes;
+                    in_quotes ^= cell.iter().filter(|byte| Some(**byte) == quote).count() % 2 == 1;
+                    !starts_cell || matches!(cell, [] | [b' ', ..])
+                })
         };
         let trims = options
             .flag("trim")
