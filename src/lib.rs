@@ -2,6 +2,7 @@
 //! docs/architecture.md maps these modules.
 
 mod action;
+mod anonymisation;
 mod api;
 mod catalog;
 mod connection;

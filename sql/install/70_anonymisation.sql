@@ -31,17 +31,58 @@ CREATE TABLE dsgate.table_loads (
     replaces boolean NOT NULL,
     -- For each loaded column, the fingerprint of its mask, or null if it had none.
     columns jsonb NOT NULL,
-    -- The OID of this very table. A restore changes it, and the other two numbers are then void.
+    -- The OID of this very table. A restore changes it, and the other numbers are then void.
     installation bigint NOT NULL,
     -- Tells the table from a later one of the same name.
     table_number bigint NOT NULL,
-    -- The files that the materialised views over the table had at the time of a masked load.
+    -- The materialised views over the table at the time of a masked load, and their files then.
+    older_views bigint[] NOT NULL,
     older_view_files bigint[] NOT NULL
 );
 CREATE INDEX ON dsgate.table_loads (table_name, schema_name);
 COMMENT ON TABLE dsgate.table_loads IS 'Internal: how the rows that each table holds were masked. dsgate.audit reads it.';
 SELECT pg_extension_config_dump('dsgate.table_loads', '');
 
+CREATE FUNCTION dsgate.add_rule(target text, column_name text, mask text) RETURNS text
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_add_rule';
+COMMENT ON FUNCTION dsgate.add_rule IS
+    'Checks and sets the anonymisation rule of a column. The mask is an SQL expression or the name of a ready mask.';
+
+CREATE FUNCTION dsgate.approve_columns(target text, columns text[] DEFAULT '{*}', note text DEFAULT NULL) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_approve_columns';
+COMMENT ON FUNCTION dsgate.approve_columns IS
+    'Records that columns were reviewed and are not personal: by default all that the table has now without a rule.';
+
+CREATE FUNCTION dsgate.suggest_rules(schemas text[] DEFAULT NULL, source text DEFAULT NULL)
+    RETURNS TABLE (target text, column_name text, mask text, reason text, add_rule text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_suggest_rules';
+COMMENT ON FUNCTION dsgate.suggest_rules IS
+    'Finds columns that probably need a rule, by their names, their keys, and their values here or on the connection source.';
+
+CREATE FUNCTION dsgate.check_rules() RETURNS TABLE (target text, column_name text, problem text, detail text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_check_rules';
+COMMENT ON FUNCTION dsgate.check_rules IS 'Lists what is wrong with the anonymisation rules. It reads no table''s rows.';
+
+CREATE FUNCTION dsgate.audit(schemas text[] DEFAULT NULL)
+    RETURNS TABLE (target text, column_name text, status text, rule text, detail text)
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_audit';
+COMMENT ON FUNCTION dsgate.audit IS 'Says of each column whether it is masked, approved, or may hold raw personal data.';
+
+CREATE FUNCTION dsgate.preview(action jsonb, max_rows integer DEFAULT 10) RETURNS SETOF jsonb
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_preview';
+COMMENT ON FUNCTION dsgate.preview IS 'Shows the first rows that dsgate.run would store. It changes nothing.';
+
+CREATE FUNCTION dsgate.mask_table(target text) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_mask_table';
+COMMENT ON FUNCTION dsgate.mask_table(text) IS 'Applies the rules to the rows that a table holds, and returns their number.';
+
+CREATE FUNCTION dsgate.mask_table(targets text[]) RETURNS bigint
+    LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_mask_tables';
+COMMENT ON FUNCTION dsgate.mask_table(text[]) IS 'Masks several tables at once, so that foreign keys between them hold.';
+
+GRANT EXECUTE ON FUNCTION dsgate.add_rule, dsgate.approve_columns TO dsgate_admin;
+GRANT EXECUTE ON FUNCTION dsgate.suggest_rules, dsgate.check_rules, dsgate.audit TO dsgate_auditor, dsgate_operator;
+GRANT EXECUTE ON FUNCTION dsgate.preview, dsgate.mask_table(text), dsgate.mask_table(text[]) TO dsgate_operator;
 GRANT SELECT ON dsgate.approved_columns TO dsgate_auditor, dsgate_operator;
 GRANT DELETE ON dsgate.approved_columns TO dsgate_admin;
 GRANT EXECUTE ON FUNCTION dsgate.set_mask_secret TO dsgate_admin;

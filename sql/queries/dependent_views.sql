@@ -1,4 +1,4 @@
--- The files of the materialised views that read the relations $1, directly or through others.
+-- The materialised views that read the relations $1, directly or through others.
 WITH RECURSIVE reached(oid) AS (
     SELECT unnest($1::oid[])
     UNION
@@ -7,4 +7,4 @@ WITH RECURSIVE reached(oid) AS (
     JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = reached.oid AND d.classid = 'pg_rewrite'::regclass
     JOIN pg_rewrite r ON r.oid = d.objid
 )
-SELECT relfilenode AS value FROM pg_class WHERE oid = ANY (ARRAY(SELECT oid FROM reached)) AND relkind = 'm'
+SELECT oid AS value FROM pg_class WHERE oid = ANY (ARRAY(SELECT oid FROM reached)) AND relkind = 'm'

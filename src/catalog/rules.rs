@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::settings::Settings;
 use super::tables::{self, Kind, Named, Origin, Table};
 use super::{approvals, mask_key};
-use crate::dialect::{TableName, TableRef, array, find_name, same_name, suggest};
+use crate::dialect::{TableName, TableRef, array, find_name, ident, same_name, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::session::with_settings;
@@ -15,17 +15,42 @@ use crate::pg::{catch, parser, spi, tuples};
 use crate::pipeline::ready::{self, Shape};
 use crate::pipeline::{Mask, Masks};
 
-const RULES_TABLE: &str = "dws_konfig.vv_anonymisierung";
+pub const RULES_TABLE: &str = "dws_konfig.vv_anonymisierung";
 /// It is optional, and so is each of its values.
 const SNOWFLAKE_COLUMN: &str = "ausdruck_snowflake";
 
+/// The user's table or view of rules, in whatever letter case it has. All names are SQL.
+pub struct RulesTable {
+    pub name: String,
+    /// For a rule's schema, table, column and expression.
+    pub columns: [String; 4],
+    pub snowflake_column: Option<String>,
+}
+
+impl RulesTable {
+    pub fn find() -> Result<Self> {
+        let oid = RuleBook::table()?;
+        let table = Table::read(
+            oid.ok_or_else(|| Error::new(SqlState::UNDEFINED_TABLE, "it does not exist"))?,
+        )?;
+        let [schema, name, column, expression] =
+            ["schema_name", "tabellen_name", "spalten_name", "ausdruck"]
+                .map(|name| find_column(&table, name).map(|column| ident(&column.name)));
+        let snowflake = find_name(SNOWFLAKE_COLUMN, &table.columns, |column| &column.name)?;
+        Ok(Self {
+            name: table.name.sql(),
+            columns: [schema?, name?, column?, expression?],
+            snowflake_column: snowflake.map(|column| ident(&column.name)),
+        })
+    }
+}
+
 #[derive(Deserialize)]
-struct Rule {
-    schema: Option<String>,
-    table: Option<String>,
-    column: Option<String>,
-    expression: Option<String>,
-    #[serde(default)]
+pub struct Rule {
+    pub schema: Option<String>,
+    pub table: Option<String>,
+    pub column: Option<String>,
+    pub expression: Option<String>,
     for_snowflake: Option<String>,
 }
 
@@ -45,33 +70,19 @@ impl RuleBook {
     /// As the caller, and in full: a policy that hid a rule would let raw values through.
     pub fn read() -> Result<Self> {
         let read = || {
-            let oid = Self::table()?;
-            let table = Table::read(
-                oid.ok_or_else(|| Error::new(SqlState::UNDEFINED_TABLE, "it does not exist"))?,
-            )?;
-            let column = |name, alias| {
-                Ok(format!(
-                    "{}::pg_catalog.text AS \"{alias}\"",
-                    crate::dialect::ident(&find_column(&table, name)?.name)
-                ))
-            };
-            let has_snowflake_column =
-                table.columns.iter().any(|column| same_name(&column.name, SNOWFLAKE_COLUMN));
-            let columns: Result<Vec<String>> = [
-                column("schema_name", "schema"),
-                column("tabellen_name", "table"),
-                column("spalten_name", "column"),
-                column("ausdruck", "expression"),
-            ]
-            .into_iter()
-            .chain(Some(column(SNOWFLAKE_COLUMN, "for_snowflake")).filter(|_| has_snowflake_column))
-            .collect();
-            let select = format!("SELECT {} FROM {}", columns?.join(", "), table.name.sql());
+            let RulesTable { name, columns: [schema, table, column, expression], snowflake_column } =
+                RulesTable::find()?;
+            let for_snowflake = snowflake_column.as_deref().unwrap_or("NULL");
+            let select = format!(
+                "SELECT {schema}::pg_catalog.text AS schema, {table}::pg_catalog.text AS table, \
+                 {column}::pg_catalog.text AS column, {expression}::pg_catalog.text AS expression, \
+                 {for_snowflake}::pg_catalog.text AS for_snowflake FROM {name}"
+            );
             with_settings(&[("row_security", "off")], || spi::query::<Rule>(&select, &[]))
         };
         let rules = catch(read).map_err(|error: Error| {
             error.about(format!("cannot read the anonymisation rules in {RULES_TABLE}")).with_hint(
-                "It needs the columns schema_name, tabellen_name, spalten_name and ausdruck, and the caller must see all its rows.",
+                "It needs the columns schema_name, tabellen_name, spalten_name and ausdruck, and the caller must see all its rows. dsgate.add_rule creates it.",
             )
         })?;
         let mut book: HashMap<String, Vec<Rule>> = HashMap::new();
@@ -79,6 +90,19 @@ impl RuleBook {
             book.entry(book_key(rule.table.as_deref().unwrap_or_default())).or_default().push(rule);
         }
         Ok(Self(book))
+    }
+
+    /// For reports, to which no table of rules is no rule.
+    pub fn read_if_any() -> Result<Self> {
+        if Self::table()?.is_some() { Self::read() } else { Ok(Self(HashMap::new())) }
+    }
+
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.0.values().flatten()
+    }
+
+    pub fn rules_of_table(&self, table: &Table) -> Result<Vec<&Rule>> {
+        self.rules_of(&Named { oid: table.oid, name: table.name.clone() })
     }
 
     /// The rules that name this very relation.
@@ -151,7 +175,7 @@ impl RuleBook {
     }
 
     /// The masks of `target`: its own rules, and for its other columns those of its relatives.
-    fn ruled(&self, target: &Table) -> Result<Masks> {
+    pub fn ruled(&self, target: &Table) -> Result<Masks> {
         let mut own: Vec<Claim> = Vec::new();
         let mut inherited: Vec<Claim> = Vec::new();
         let mut untraced = None;
@@ -272,7 +296,7 @@ fn masks(target: &Table, claims: &[Claim]) -> Result<Masks> {
 pub fn mask(table: &Table, column: &Column, rule: &str, what: &str) -> Result<Mask> {
     let expanded = ready::expand(rule, |ready, name| {
         let read = find_column(table, name)?;
-        ready::postgres::sql(ready, &crate::dialect::ident(&read.name), shape(read))
+        ready::postgres::sql(ready, &ident(&read.name), shape(read))
     });
     let expression = parser::expression(&expanded.map_err(|error| error.about(what))?, what)?;
     Ok(Mask { column: column.name.clone(), expression, rule: rule.into(), for_snowflake: None })
@@ -315,7 +339,7 @@ fn reach<'a>(ruled: &Table, column: &Column, target: &'a Table) -> Result<Vec<&'
     Ok(target.columns.iter().zip(&target.origins).filter(holds).map(|(column, _)| column).collect())
 }
 
-fn find_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
+pub fn find_column<'a>(table: &'a Table, name: &str) -> Result<&'a Column> {
     find_name(name, &table.columns, |column| &column.name)?.ok_or_else(|| {
         let names: Vec<&str> = table.columns.iter().map(|column| column.name.as_str()).collect();
         Error::new(SqlState::UNDEFINED_COLUMN, format!("column \"{name}\" does not exist"))

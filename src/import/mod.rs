@@ -29,6 +29,28 @@ use crate::remote::postgres::Session;
 enum Intent {
     Plan,
     Run,
+    /// As `Run`, up to this many rows.
+    Preview(usize),
+}
+
+impl Intent {
+    fn preview(self) -> Option<usize> {
+        if let Self::Preview(most) = self { Some(most) } else { None }
+    }
+}
+
+/// The first rows that `run` would store, as JSON objects.
+pub fn preview(action: &Action, most: usize) -> Result<Vec<String>> {
+    crate::load::preview::catch_rows(|| {
+        let answer = Import::resolve(action, Intent::Preview(most))?.decide(&mut drop)?;
+        if answer.route == gate::Route::Clone { Err(no_preview(&answer)) } else { Ok(()) }
+    })
+}
+
+fn no_preview(answer: &Answer) -> Error {
+    Error::new(SqlState::FEATURE_NOT_SUPPORTED, "this import has no preview")
+        .with_detail(format!("Its rows would not pass through dsgate, and {}.", answer.message))
+        .with_hint("dsgate.plan shows what would run.")
 }
 
 pub fn plan(action: &Action) -> Result<Answer> {

@@ -58,6 +58,9 @@ impl Import<'_> {
             .with_detail(format!("{cause}, so the original import was not run."))
             .with_hint("dsgate.plan shows every check for the same action."));
         }
+        if !dsgate_loads && self.intent.preview().is_some() {
+            return Err(super::no_preview(&answer));
+        }
         if !dsgate_loads {
             self.refuse_unmasked(&answer.message)?;
             if self.action.command == Command::Run {
@@ -74,7 +77,12 @@ impl Import<'_> {
             return Ok(answer);
         }
 
-        let job = Job { action: self.action, source_databases: &databases, targets: &self.targets };
+        let job = Job {
+            action: self.action,
+            source_databases: &databases,
+            targets: &self.targets,
+            preview: self.intent.preview(),
+        };
         let outcome = transfer::retrying(|| self.module.run(&job), Error::is_passing)?;
         answer.transport = outcome.transport;
         answer.anonymized_columns = outcome.masked_columns;

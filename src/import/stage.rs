@@ -50,7 +50,8 @@ impl Import<'_> {
         let mode = self.action.stage_mode.unwrap_or_else(|| LoadMode::default_for(&table.name));
         let mut session = transfer::open(production)?;
         // Before production's table is locked, so that production never waits for a lock of ours.
-        let target = (self.intent == Intent::Run).then(|| Target::lock(table, mode)).transpose()?;
+        let open = || Target::open(table, mode, self.intent.preview());
+        let target = (self.intent != Intent::Plan).then(open).transpose()?;
         let table = target.as_ref().map_or(table, |target| &target.table);
 
         let order = Order {

@@ -48,7 +48,7 @@ fn note(
     masks: &Masks,
     mut emptied: bool,
 ) -> Result<()> {
-    let (mut view_files, mut joins_rows) = (Vec::<u32>::new(), false);
+    let (mut views, mut joins_rows) = (Vec::<u32>::new(), false);
     if !masks.is_empty() {
         if !emptied && matches!(table.kind, Kind::Plain | Kind::Partitioned) {
             joins_rows = has_rows(table)?;
@@ -61,11 +61,11 @@ fn note(
         }
         let family = array(relatives(&[table.oid])?.iter().map(|relative| relative.oid));
         let dependent = include_str!("../../sql/queries/dependent_views.sql");
-        view_files = spi::values(spi::catalog(dependent, &[&family])?);
+        views = spi::values(spi::catalog(dependent, &[&family])?);
     }
     spi::own::<()>(
         include_str!("../../sql/queries/record_load.sql"),
-        &[&table.oid, &Value::Object(columns), &emptied, &array(view_files), &joins_rows],
+        &[&table.oid, &Value::Object(columns), &emptied, &array(views), &joins_rows],
     )
     .map(drop)
 }

@@ -3,12 +3,12 @@
 use super::Mapping;
 use crate::catalog::tables::Table;
 use crate::dialect::{FIXED_SETTINGS, Field, ident, list, user_path};
-use crate::error::{Error, Result};
+use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::catch;
 use crate::pg::convert::{Converted, Input};
 use crate::pg::cursor::{Cursor, Query};
-use crate::pg::session::with_settings;
+use crate::pg::session::{with_settings, without_temporary_files};
 use crate::pg::tuples::{self, Spool};
 use crate::pipeline::{Key, Masks, probe};
 use crate::wire::{Batch, Rows};
@@ -18,6 +18,8 @@ pub struct LocalRows {
     query: Query,
     cursor: Cursor,
     first: Option<Batch>,
+    /// Whether the rows hold values that must not reach the disk.
+    is_raw: bool,
 }
 
 impl LocalRows {
@@ -25,8 +27,29 @@ impl LocalRows {
     pub fn start(query: Query) -> Self {
         let (mut cursor, mut first) = (query.open(), Batch::default());
         cursor.fill(&mut first);
-        Self { query, cursor, first: Some(first) }
+        Self { query, cursor, first: Some(first), is_raw: false }
     }
+
+    /// The same for rows to which `masks` are yet to be applied.
+    pub fn before_masks(query: Query, masks: &Masks) -> Result<Self> {
+        if masks.is_empty() {
+            return Ok(Self::start(query));
+        }
+        let rows = in_memory_only(|| Self::start(query)).map_err(|error| masks.conceal(error))?;
+        Ok(Self { is_raw: true, ..rows })
+    }
+}
+
+/// PostgreSQL gathers a function's rows, or sorts, in a temporary file once they pass `work_mem`.
+fn in_memory_only<T>(work: impl FnOnce() -> T) -> Result<T> {
+    const TEMPORARY_FILE_LIMIT: SqlState = SqlState(*b"53400");
+    catch(|| without_temporary_files(|| Ok(work()))).map_err(|mut error| {
+        if error.state == TEMPORARY_FILE_LIMIT {
+            error.message =
+                "raw rows may not go to a temporary file, and need a work_mem above 1GB".into();
+        }
+        error
+    })
 }
 
 impl Rows for LocalRows {
@@ -35,12 +58,12 @@ impl Rows for LocalRows {
     }
 
     fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
-        *batch = self.first.take().unwrap_or_else(|| {
-            let mut next = std::mem::take(batch);
-            next.clear();
-            self.cursor.fill(&mut next);
-            next
-        });
+        batch.clear();
+        match self.first.take() {
+            Some(first) => *batch = first,
+            None if self.is_raw => drop(in_memory_only(|| self.cursor.fill(batch))?),
+            None => drop(self.cursor.fill(batch)),
+        }
         Ok(!batch.is_empty())
     }
 }
@@ -95,7 +118,7 @@ impl<'a> QueriedRows<'a> {
     }
 }
 
-fn as_on_production<T>(path: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn as_on_production<T>(path: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
     with_settings(&[&FIXED_SETTINGS[..], &[("search_path", path)]].concat(), work)
 }
 

@@ -9,6 +9,7 @@ pub mod local;
 mod meter;
 mod mirror;
 mod planner;
+pub mod preview;
 mod sequences;
 pub mod snowflake;
 
@@ -73,16 +74,27 @@ pub struct Target {
     pub mode: LoadMode,
     members: Vec<Member>,
     mirror: Option<Mirror>,
+    /// If set, the load stops to show this many rows.
+    preview: Option<usize>,
 }
 
 impl Target {
-    /// Checks privileges first, so that nobody locks a table that they could not load.
-    pub fn lock(table: &Table, mode: LoadMode) -> Result<Self> {
-        session::require_read_write(c"a dsgate load");
-        if table.snowflake.is_some() {
-            // Snowflake does both, for the one statement that changes the table.
-            return Ok(Self { table: table.clone(), mode, members: Vec::new(), mirror: None });
+    fn unlocked(table: Table, mode: LoadMode) -> Self {
+        Self { table, mode, members: Vec::new(), mirror: None, preview: None }
+    }
+
+    /// Locks the table, unless it is only for a `preview` of that many rows.
+    pub fn open(table: &Table, mode: LoadMode, preview: Option<usize>) -> Result<Self> {
+        if preview.is_none() {
+            return Self::lock(table, mode);
         }
+        if table.snowflake.is_none() {
+            Self::check_privileges(table, mode)?;
+        }
+        Ok(Self { preview, ..Self::unlocked(table.clone(), LoadMode::Append) })
+    }
+
+    fn check_privileges(table: &Table, mode: LoadMode) -> Result<()> {
         let role = Role::current();
         let emptying =
             if table.kind == Kind::View { Privilege::Delete } else { Privilege::Truncate };
@@ -104,7 +116,17 @@ impl Target {
                 format!("{privilege:?}").to_uppercase()
             )));
         }
+        Ok(())
+    }
 
+    /// Checks privileges first, so that nobody locks a table that they could not load.
+    pub fn lock(table: &Table, mode: LoadMode) -> Result<Self> {
+        session::require_read_write(c"a dsgate load");
+        if table.snowflake.is_some() {
+            // Snowflake does both, for the one statement that changes the table.
+            return Ok(Self::unlocked(table.clone(), mode));
+        }
+        Self::check_privileges(table, mode)?;
         locks::load_turn(table.oid);
         let strength = if mode == LoadMode::Replace && table.kind != Kind::View {
             Strength::Replace
@@ -112,7 +134,7 @@ impl Target {
             Strength::Write
         };
         let members = lock_members(table, strength)?;
-        Ok(Self { table: Table::read(table.oid)?, mode, members, mirror: None })
+        Ok(Self { members, ..Self::unlocked(Table::read(table.oid)?, mode) })
     }
 
     fn member_oids(&self) -> impl Iterator<Item = u32> {
@@ -216,6 +238,9 @@ impl<'a> Load<'a> {
     ) -> Result<Loaded> {
         session::with_own_memory(|| {
             let table = &target.table;
+            if let Some(most) = target.preview {
+                return preview::stop(target, rows, masks, most);
+            }
             if let Some(remote) = &table.snowflake {
                 return snowflake::insert(target, remote, rows, masks);
             }

@@ -49,6 +49,8 @@ pub struct Job<'a> {
     pub source_databases: &'a [Option<&'a Connection>],
     /// The action's table targets, each with the masks that its rows need.
     pub targets: &'a [(Table, Masks)],
+    /// If set, the load stops to show this many rows.
+    pub preview: Option<usize>,
 }
 
 /// What a module did.
@@ -142,7 +144,7 @@ impl Job<'_> {
 
     fn lock_target(&self) -> Result<Target> {
         let (table, _) = self.only_target()?;
-        Target::lock(table, self.action.original_mode(&table.name)?)
+        Target::open(table, self.action.original_mode(&table.name)?, self.preview)
     }
 
     /// Masks a module's raw rows and loads them.
@@ -169,7 +171,7 @@ impl Job<'_> {
     /// Loads the result of a query in this database.
     fn load_local(&self, sql: &str) -> Result<Outcome> {
         use crate::load::local::LocalRows;
-        use crate::pg::{catch, cursor::Query};
+        use crate::pg::cursor::Query;
         let (table, masks) = self.only_target()?;
         if self.only_validates() {
             crate::load::check_fields(table, Query::plan(sql, None)?.fields())?;
@@ -177,7 +179,7 @@ impl Job<'_> {
         }
         let target = self.lock_target()?;
         let query = Query::plan(sql, None)?;
-        let rows = catch(|| Ok(LocalRows::start(query))).map_err(|error| masks.conceal(error))?;
+        let rows = LocalRows::before_masks(query, masks)?;
         self.load(&target, Box::new(rows))
     }
 }

@@ -88,7 +88,6 @@ impl Call {
 
     /// The result of a function declared `RETURNS TABLE (...)`. Each row's fields fill the columns
     /// of the same names, through their types' input functions.
-    #[allow(dead_code)]
     pub fn table(&self, rows: impl IntoIterator<Item = impl Serialize>) -> Result<Raw> {
         // SAFETY: the Materialize protocol of funcapi.h, which raises unless a set is accepted.
         // The descriptor is read within its length, and each row has a value for each column.
@@ -124,6 +123,17 @@ impl Call {
                 && !(*context.cast::<pg_sys::CallContext>()).atomic
                 && !pg_sys::IsSubTransaction()
         }
+    }
+
+    /// The result of a function declared `RETURNS SETOF jsonb`, from texts, whose numbers stay exact.
+    pub fn jsonb_set(&self, texts: impl FnOnce() -> Result<Vec<String>>) -> Result<Raw> {
+        struct Texts(std::vec::IntoIter<String>);
+        impl Generator for Texts {
+            fn next(&mut self) -> Result<Option<Datum>> {
+                Ok(self.0.next().map(|text| value::input(&text, pg_sys::JSONBOID)))
+            }
+        }
+        self.next_of(|| Ok(Texts(texts()?.into_iter())))
     }
 
     /// Tells one call in a statement from another.

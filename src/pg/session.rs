@@ -71,13 +71,28 @@ pub fn with_own_memory<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// Runs `work` under `settings`, and then undoes them and any that `work` set.
 pub fn with_settings<T>(settings: &[(&str, &str)], work: impl FnOnce() -> Result<T>) -> Result<T> {
+    with_settings_as(pg_sys::GucContext::PGC_USERSET, settings, work)
+}
+
+/// Runs `work` with room to sort and gather rows in memory, and fails it before it writes a temporary file.
+pub fn without_temporary_files<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: reads a setting.
+    let kilobytes = unsafe { pg_sys::work_mem }.max(1 << 20).to_string();
+    let settings = [("work_mem", kilobytes.as_str()), ("temp_file_limit", "0")];
+    with_settings_as(pg_sys::GucContext::PGC_SUSET, &settings, work)
+}
+
+fn with_settings_as<T>(
+    context: pg_sys::GucContext::Type,
+    settings: &[(&str, &str)],
+    work: impl FnOnce() -> Result<T>,
+) -> Result<T> {
     // SAFETY: as for a function's SET clause. An abort pops the level by itself.
     unsafe {
         let level = pg_sys::NewGUCNestLevel();
         for (name, value) in settings {
             let (name, value) = (text::to_server(name), text::to_server(value));
-            let (context, source) =
-                (pg_sys::GucContext::PGC_USERSET, pg_sys::GucSource::PGC_S_SESSION);
+            let source = pg_sys::GucSource::PGC_S_SESSION;
             pg_sys::set_config_option(
                 name,
                 value,

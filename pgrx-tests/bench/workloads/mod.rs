@@ -1,6 +1,7 @@
 //! A file for each workload, and a line for it in [`ALL`].
 
 mod lineitem;
+mod masked_customer;
 mod memory;
 mod small_table;
 mod snowflake;
@@ -16,6 +17,7 @@ type SetUp = fn(&Rig) -> Workload;
 pub const ALL: &[(&str, SetUp)] = &[
     ("lineitem", lineitem::set_up),
     ("small_table", small_table::set_up),
+    ("masked_customer", masked_customer::set_up),
     ("memory", memory::set_up),
     ("snowflake", snowflake::set_up),
 ];

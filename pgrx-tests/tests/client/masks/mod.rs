@@ -1,21 +1,20 @@
 //! Masks, the tools that find and prove them, and the ways in which a raw value could get through.
 
+mod audit;
+mod in_place;
+mod marker;
+mod preview;
 mod ready;
+mod rules;
 
 use dsgate_tests::{Database, Value, Warehouse, json, literal};
 
-/// Writes rules for `stage.<table>` as a user would by hand, unchecked.
-fn write_rules(dev: &Database, table: &str, rules: &[(&str, &str)]) {
-    dev.execute(
-        "CREATE SCHEMA IF NOT EXISTS dws_konfig;
-         CREATE TABLE IF NOT EXISTS dws_konfig.vv_anonymisierung
-             (schema_name text, tabellen_name text, spalten_name text, ausdruck text)",
-    );
-    for (column, expression) in rules {
-        let values = [table, column, expression].map(literal).join(", ");
-        dev.execute(&format!(
-            "INSERT INTO dws_konfig.vv_anonymisierung VALUES ('stage', {values})"
-        ));
+/// Gives columns of `stage.<table>` their masks.
+#[track_caller]
+fn add_rules(dev: &Database, table: &str, rules: &[(&str, &str)]) {
+    for (column, mask) in rules {
+        let arguments = [format!("stage.{table}").as_str(), *column, *mask].map(literal).join(", ");
+        dev.execute(&format!("SELECT dsgate.add_rule({arguments})"));
     }
 }
 

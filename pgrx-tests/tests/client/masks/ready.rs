@@ -2,7 +2,7 @@
 
 use dsgate_tests::{Cluster, Transport, Warehouse};
 
-use super::{close_gate, fill, masked_import, write_rules};
+use super::{add_rules, close_gate, fill, masked_import};
 
 /// A column's type, its mask, its raw value for the number `i`, and what holds for each masked `v`.
 #[rustfmt::skip]
@@ -60,7 +60,7 @@ fn each_mask_keeps_its_promises_and_gives_the_same_on_every_route() {
     fill(&warehouse, "t", &format!("id int, {columns}"), &rows);
     dev.execute(&format!("CREATE TABLE raw (LIKE stage.t); INSERT INTO raw {rows}"));
     for (n, (_, mask, ..)) in COLUMNS.iter().enumerate() {
-        write_rules(dev, "t", &[(&format!("c{n}"), &format!("dsgate.mask('{mask}', c{n})"))]);
+        add_rules(dev, "t", &[(&format!("c{n}"), mask)]);
     }
 
     assert_eq!(dev.run(&masked_import("t"))["transport"], "native");
@@ -105,11 +105,7 @@ fn digits_permutes_keys_alike_in_every_type() {
          WHERE abs(i) < 1100 OR abs(i) > 32000",
     );
     for column in ["small", "big", "padded"] {
-        write_rules(
-            &warehouse.dev,
-            "keys",
-            &[(column, &format!("dsgate.mask('digits', {column})"))],
-        );
+        add_rules(&warehouse.dev, "keys", &[(column, "digits")]);
     }
     warehouse.dev.run(&masked_import("keys"));
 
@@ -126,11 +122,7 @@ fn masked_text_joins_across_widths_and_encodings() {
     let warehouse = Warehouse::builder().production(latin1).build();
     let dev = &warehouse.dev;
     fill(&warehouse, "t", "narrow varchar(10), wide text", "VALUES ('Jürgen', 'Jürgen'), ('', '')");
-    write_rules(
-        dev,
-        "t",
-        &[("narrow", "dsgate.mask('hash', narrow)"), ("wide", "dsgate.mask('hash', wide)")],
-    );
+    add_rules(dev, "t", &[("narrow", "hash"), ("wide", "hash")]);
     dev.run(&masked_import("t"));
     let staged = dev.table("stage.t");
     assert_eq!(dev.count("stage.t WHERE narrow = wide AND wide <> 'Jürgen'"), 2);
@@ -148,7 +140,7 @@ fn the_key_reaches_every_stream_but_no_log_or_answer() {
     let dev = &warehouse.dev;
     let rows = "SELECT 'same', repeat('x', 1000) FROM generate_series(1, 4000)";
     fill(&warehouse, "t", "name text, filler text", rows);
-    write_rules(dev, "t", &[("name", "dsgate.mask('hash', name)")]);
+    add_rules(dev, "t", &[("name", "hash")]);
     dev.set_server_option("sqts_db_9", "streams", "3");
 
     let answers = [dev.plan(&masked_import("t")), dev.run(&masked_import("t"))];
@@ -170,7 +162,7 @@ fn environments_agree_only_if_given_the_same_secret() {
     let masked_with = |secret: Option<&str>| {
         let warehouse = Warehouse::default();
         fill(&warehouse, "t", "name text", "VALUES ('Erika')");
-        write_rules(&warehouse.dev, "t", &[("name", "dsgate.mask('hash', name)")]);
+        add_rules(&warehouse.dev, "t", &[("name", "hash")]);
         warehouse.dev.error("SELECT dsgate.set_mask_secret('short')").assert_sqlstate("22023");
         secret.inspect(|secret| {
             warehouse.dev.execute(&format!("SELECT dsgate.set_mask_secret('{secret}')"))

@@ -1,0 +1,10 @@
+-- Each pair of columns that a foreign key ties together, both ways round.
+SELECT k.conname AS key, side.*
+FROM pg_constraint k
+CROSS JOIN LATERAL unnest(k.conkey, k.confkey) AS pair(referencing, referenced)
+CROSS JOIN LATERAL (VALUES
+    (k.conrelid, pair.referencing, k.confrelid, pair.referenced, true),
+    (k.confrelid, pair.referenced, k.conrelid, pair.referencing, false)
+) AS side("table", "column", other_table, other_column, "references")
+WHERE k.contype = 'f' AND k.conparentid = 0
+ORDER BY k.oid
