@@ -30,6 +30,8 @@ def replacement(node: exp.Expression) -> exp.Expression | None:
         return call("small_from_hex" if digits <= 3 else "large_from_hex", node.this)
     if isinstance(node, exp.ToChar) and hex_digits(node):
         return call("number_to_hex", node.this)
+    if isinstance(node, exp.ToChar) and node.args.get("format") == exp.Literal.string("YYYY-MM-DD"):
+        return call("iso_date", node.this)
     if isinstance(node, exp.SHA2) and isinstance(node.this, exp.ToBinary):
         return call("hash_of_bytes", node.this)
     if isinstance(node, exp.BitwiseRightShift):
@@ -51,6 +53,7 @@ MACROS = """
     CREATE TEMP MACRO small_from_hex(h) AS ('0x' || h)::INTEGER;
     CREATE TEMP MACRO large_from_hex(h) AS ('0x' || right(h, 16))::UBIGINT::HUGEINT;
     CREATE TEMP MACRO number_to_hex(n) AS hex(n::UBIGINT);
+    CREATE TEMP MACRO iso_date(day) AS day::DATE::VARCHAR;
     CREATE TEMP MACRO hash_of_bytes(b) AS sha256(b);
     CREATE TEMP MACRO pad_left(text, width, fill) AS lpad(text, width::INTEGER, fill);
     CREATE TEMP MACRO pad_right(text, width, fill) AS rpad(text, width::INTEGER, fill);
@@ -69,4 +72,6 @@ def parse(sql: str) -> exp.Expression:
 
 def install() -> None:
     fakesnow.transforms.integer_precision = wide_integers
+    # It forgets which characters to trim, and at which end.
+    fakesnow.transforms.trim_cast_varchar = lambda node: node
     fakesnow.cursor.parse_one = parse

@@ -174,6 +174,23 @@ impl RuleBook {
         Ok(masks.refusing(unreviewed))
     }
 
+    /// What the ruled views above a table in Snowflake claim. The columns' names have to do.
+    fn of_snowflake_views(&self, target: &Table) -> Result<Vec<Claim>> {
+        let Some(remote) = target.snowflake.as_ref().filter(|_| !self.0.is_empty()) else {
+            return Ok(Vec::new());
+        };
+        let views = remote.account.views_above(&remote.table.path.table);
+        let mut claims = Vec::new();
+        for name in views.map_err(|error| remote.blame(error))? {
+            for rule in self.rules_of(&Named { oid: 0, name: name.clone() })? {
+                let ruled = rule.column.as_deref().unwrap_or_default();
+                let column = find_name(ruled, &target.columns, |column| &column.name)?;
+                claims.extend(column.map(|column| rule.claim(column, &name, column)));
+            }
+        }
+        Ok(claims)
+    }
+
     /// The masks of `target`: its own rules, and for its other columns those of its relatives.
     pub fn ruled(&self, target: &Table) -> Result<Masks> {
         let mut own: Vec<Claim> = Vec::new();
@@ -204,13 +221,7 @@ impl RuleBook {
                     |error: Error| error.about(format!("anonymisation rule for {}", ruled.name));
                 let column = find_column(&ruled, rule.column.as_deref().unwrap_or_default())
                     .map_err(about)?;
-                let claim = |target_column: &Column| Claim {
-                    column: target_column.name.clone(),
-                    ruled_table: ruled.name.clone(),
-                    ruled_column: column.name.clone(),
-                    expression: rule.expression.clone().unwrap_or_default().trim().to_owned(),
-                    for_snowflake: rule.for_snowflake.clone().filter(|sql| !sql.trim().is_empty()),
-                };
+                let claim = |target_column: &Column| rule.claim(target_column, &ruled.name, column);
                 if ruled.oid == target.oid {
                     own.push(claim(column));
                     continue;
@@ -225,6 +236,7 @@ impl RuleBook {
                 inherited.extend(reached.into_iter().map(claim));
             }
         }
+        inherited.extend(self.of_snowflake_views(target)?);
         inherited.retain(|claim| own.iter().all(|own| own.column != claim.column));
         own.extend(inherited);
         match untraced {
@@ -243,6 +255,18 @@ struct Claim {
     ruled_column: String,
     expression: String,
     for_snowflake: Option<String>,
+}
+
+impl Rule {
+    fn claim(&self, column: &Column, ruled_table: &TableName, ruled_column: &Column) -> Claim {
+        Claim {
+            column: column.name.clone(),
+            ruled_table: ruled_table.clone(),
+            ruled_column: ruled_column.name.clone(),
+            expression: self.expression.clone().unwrap_or_default().trim().to_owned(),
+            for_snowflake: self.for_snowflake.clone().filter(|sql| !sql.trim().is_empty()),
+        }
+    }
 }
 
 impl Claim {

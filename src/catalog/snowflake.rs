@@ -41,6 +41,11 @@ impl SnowflakeTable {
         Table::elsewhere(name, columns.iter().map(column).collect(), Rc::new(self))
     }
 
+    /// A column of `into_table` under its name in Snowflake.
+    pub fn exact(&self, column: &Column) -> Option<&Column> {
+        self.table.columns.iter().find(|exact| exact.number == column.number)
+    }
+
     /// What goes wrong with a target is wrong here: it never starts the original import.
     pub fn blame(&self, error: Error) -> Error {
         error.about(format!("target {}", self.table.path)).blame(Origin::Local)

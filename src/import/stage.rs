@@ -89,7 +89,7 @@ fn load(target: &Target, transfer: &Transfer, mut session: Box<dyn Database>) ->
     let rows = transfer.rows(&mut *session)?;
     let mut load = Load::begin(std::slice::from_ref(target))?;
     load.expect(transfer.expected());
-    let loaded = load.insert(target, rows, &transfer.masks)?;
+    let loaded = load.insert_all(target, rows, &transfer.masks)?;
     // Production need not wait for the indexes.
     drop(session);
     load.finish()?;

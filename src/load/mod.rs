@@ -12,11 +12,10 @@ mod planner;
 pub mod preview;
 mod sequences;
 pub mod snowflake;
-
-use std::collections::HashSet;
 mod statistics;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +23,7 @@ pub use columns::{Mapping, check_fields};
 use keys::Key;
 use meter::Metered;
 use mirror::Mirror;
+use snowflake::Upload;
 
 use crate::action::LoadMode;
 use crate::catalog::tables::{Kind, Table};
@@ -202,6 +202,8 @@ pub struct Load<'a> {
     /// By the target's OID.
     loaded_rows: HashMap<u32, u64>,
     expected: Amount,
+    /// One for each target in Snowflake.
+    uploads: Vec<Rc<Upload>>,
 }
 
 impl<'a> Load<'a> {
@@ -221,6 +223,7 @@ impl<'a> Load<'a> {
             stale_indexes: Vec::new(),
             loaded_rows: HashMap::new(),
             expected: Amount::default(),
+            uploads: targets.iter().filter_map(Upload::begin).collect(),
         })
     }
 
@@ -241,11 +244,11 @@ impl<'a> Load<'a> {
             if let Some(most) = target.preview {
                 return preview::stop(target, rows, masks, most);
             }
-            if let Some(remote) = &table.snowflake {
-                return snowflake::insert(target, remote, rows, masks);
-            }
             let mapping = Mapping::by_name(table, rows.fields())?;
             masks.require_reviewed(&table.name)?;
+            if let Some(upload) = self.upload_of(target) {
+                return upload.add(table, rows, masks);
+            }
             evidence::record(table, &mapping.names(), masks, target.mode == LoadMode::Replace)?;
             let has_rules = table.bases()?.iter().any(|base| base.has_insert_rules);
             let loader = target.loader(has_rules)?;
@@ -262,6 +265,26 @@ impl<'a> Load<'a> {
             *self.loaded_rows.entry(table.oid).or_default() += rows;
             Ok(Loaded { rows, loader })
         })
+    }
+
+    /// The same for rows that are all that the target gets from this load.
+    pub fn insert_all(
+        &mut self,
+        target: &Target,
+        rows: Box<dyn Rows + '_>,
+        masks: &Masks,
+    ) -> Result<Loaded> {
+        if let Some(upload) = self.upload_of(target).filter(|_| target.preview.is_none()) {
+            masks.require_reviewed(&target.table.name)?;
+            if let Some(loaded) = upload.try_in_account(&target.table, &*rows, masks)? {
+                return Ok(loaded);
+            }
+        }
+        self.insert(target, rows, masks)
+    }
+
+    fn upload_of(&self, target: &Target) -> Option<&Rc<Upload>> {
+        self.uploads.iter().find(|upload| upload.is_of(target))
     }
 
     fn insert_into_heap(
@@ -317,7 +340,8 @@ impl<'a> Load<'a> {
         }
         keys::check(&self.keys, self.targets.iter().any(|target| target.mirror.is_some()))?;
         progress::end();
-        // Last, because a rollback does not undo it.
+        // Last, because a rollback undoes neither.
+        self.uploads.into_iter().try_for_each(Upload::finish)?;
         self.targets.iter().try_for_each(|target| {
             stored_tables(&target.table)?.iter().try_for_each(sequences::advance)
         })

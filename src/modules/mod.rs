@@ -16,6 +16,7 @@ use crate::dialect::{same_name, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::load::batches::SmallBatches;
 use crate::load::local::MaskedRows;
+use crate::load::snowflake::in_account;
 use crate::load::{Load, Loaded, Mapping, Target};
 use crate::pipeline::Masks;
 use crate::wire::Rows;
@@ -154,11 +155,13 @@ impl Job<'_> {
         let masks = masks.of_columns(&Mapping::by_name(&target.table, rows.fields())?.names());
         let rows = if masks.is_empty() {
             rows
+        } else if let Some(masked) = in_account::masked(&target.table, &*rows, &masks)? {
+            Box::new(masked) as Box<dyn Rows>
         } else {
             Box::new(MaskedRows::new(rows, &target.table, &masks)?)
         };
         let mut load = Load::begin(std::slice::from_ref(target))?;
-        let loaded = load.insert(target, rows, &masks)?;
+        let loaded = load.insert_all(target, rows, &masks)?;
         load.finish()?;
         Ok(Outcome {
             rows: Some(loaded.rows),

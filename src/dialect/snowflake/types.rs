@@ -148,14 +148,12 @@ impl SnowflakeType {
     }
 
     /// Turns PostgreSQL's text for a value of the nearest type into one that `read_sql` takes.
-    pub fn respell(&self, text: &mut String) {
+    pub fn respelt(&self, text: String) -> String {
         match self {
-            Self::Binary(_) if text.starts_with("\\x") => text.replace_range(..2, ""),
-            Self::Float if text.ends_with("Infinity") => *text = text.replace("Infinity", "inf"),
-            Self::Timestamp(Zone::Local | Zone::Stored, _) if text.ends_with("+00") => {
-                text.push_str(":00");
-            }
-            _ => {}
+            Self::Binary(_) => text.replace("\\x", ""),
+            Self::Float => text.replace("Infinity", "inf"),
+            Self::Timestamp(Zone::Local | Zone::Stored, _) if text.ends_with("+00") => text + ":00",
+            _ => text,
         }
     }
 }

@@ -3,10 +3,10 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::Change;
+use super::change::{Change, Slot};
 use crate::catalog::snowflake::SnowflakeTable;
 use crate::dialect::FIXED_SETTINGS;
-use crate::dialect::snowflake::{SnowflakeType, TablePath};
+use crate::dialect::snowflake::TablePath;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::session::with_settings;
 use crate::pg::texts::TextReader;
@@ -20,60 +20,46 @@ const BATCH_BYTES: usize = 900_000;
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// A name beside `table` that nothing else has, and that tells when it was made.
-pub fn name_beside(table: &TablePath) -> Result<TablePath> {
+pub(super) fn name_beside(table: &TablePath) -> Result<TablePath> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
     let unique = snowflake::unique_id()?.replace('-', "").to_uppercase();
     Ok(table.sibling(format!("{PREFIX}{now}_{unique}")))
 }
 
-pub fn drop_statement(table: &TablePath) -> Statement {
+pub(super) fn drop_statement(table: &TablePath) -> Statement {
     Statement::change(format!("DROP TABLE IF EXISTS {}", table.sql()))
 }
 
-/// `respell` turns a field's text into what Snowflake reads.
-pub(super) fn load(
-    change: &Change<'_>,
-    rows: &mut dyn Rows,
-    respell: impl Fn(&SnowflakeType, &mut String),
-) -> Result<u64> {
-    let mut scratch = Scratch::create(change)?;
-    let (reader, mut batch, mut count) = (TextReader::new(rows.fields()), Batch::default(), 0);
-    while rows.next_batch(&mut batch)? {
-        for mut row in with_settings(&FIXED_SETTINGS, || reader.read(&mut batch))? {
-            let cell = |slot: &super::Slot<'_>| {
-                let mut text = row.get_mut(slot.field)?.take()?;
-                respell(slot.own_type, &mut text);
-                Some(text)
-            };
-            scratch.add(&change.slots.iter().map(cell).collect::<Vec<_>>())?;
-            count += 1;
-        }
-    }
-    scratch.move_to_target()?;
-    Ok(count)
-}
-
-struct Scratch<'a> {
-    change: &'a Change<'a>,
-    lease: Lease<'a>,
+pub(super) struct Scratch {
+    pub change: Change,
+    lease: Lease,
     table: String,
-    /// The rows not yet sent, with commas between.
-    pending: String,
+    /// Rows not yet sent, with commas between: those of finished additions, and of the current one.
+    kept: String,
+    fresh: String,
     batches: u64,
+    /// The batches after these are of an addition that has not finished.
+    kept_batches: u64,
 }
 
-impl<'a> Scratch<'a> {
-    fn create(change: &'a Change<'a>) -> Result<Self> {
-        let target = change.target;
+impl Scratch {
+    pub fn create(change: Change) -> Result<Self> {
+        let target = &change.target;
         drop_abandoned(target).map_err(|error| target.blame(error))?;
         let path = name_beside(&target.table.path)?;
-        let lease = target.account.lease(drop_statement(&path))?;
-        let mut scratch =
-            Self { change, lease, table: path.sql(), pending: String::new(), batches: 0 };
+        let (lease, table) = (target.account.lease(drop_statement(&path))?, path.sql());
         let create = format!(
-            "CREATE TRANSIENT TABLE {} (BATCH VARCHAR) DATA_RETENTION_TIME_IN_DAYS = 0",
-            scratch.table
+            "CREATE TRANSIENT TABLE {table} (N NUMBER, BATCH VARCHAR) DATA_RETENTION_TIME_IN_DAYS = 0"
         );
+        let mut scratch = Self {
+            change,
+            lease,
+            table,
+            kept: String::new(),
+            fresh: String::new(),
+            batches: 0,
+            kept_batches: 0,
+        };
         scratch.run(Statement::query(create))?;
         Ok(scratch)
     }
@@ -83,33 +69,66 @@ impl<'a> Scratch<'a> {
         self.lease.run(statement).map_err(|error| self.change.target.blame(error))
     }
 
-    fn add(&mut self, row: &[Option<String>]) -> Result<()> {
-        let row = serde_json::to_string(row).map_err(Error::internal)?;
-        if self.pending.len() + row.len() > BATCH_BYTES {
-            self.send()?;
+    /// Adds all of `rows` or none. `cell` gives a slot's text from the texts of a row's fields.
+    pub fn add(
+        &mut self,
+        rows: &mut dyn Rows,
+        cell: impl Fn(usize, &Slot, &mut [Option<String>]) -> Option<String>,
+    ) -> Result<u64> {
+        self.discard_unfinished()?;
+        let (reader, mut batch, mut count) = (TextReader::new(rows.fields()), Batch::default(), 0);
+        while rows.next_batch(&mut batch)? {
+            for mut row in with_settings(&FIXED_SETTINGS, || reader.read(&mut batch))? {
+                let slots = self.change.slots.iter().enumerate();
+                let cells: Vec<_> =
+                    slots.map(|(index, slot)| cell(index, slot, &mut row)).collect();
+                let row = serde_json::to_string(&cells).map_err(Error::internal)?;
+                if self.fresh.len() + row.len() > BATCH_BYTES {
+                    let full = std::mem::take(&mut self.fresh);
+                    self.send(&full)?;
+                }
+                append(&mut self.fresh, &row);
+                count += 1;
+            }
         }
-        if !self.pending.is_empty() {
-            self.pending.push(',');
+        let fresh = std::mem::take(&mut self.fresh);
+        if self.kept.len() + fresh.len() > BATCH_BYTES {
+            self.send(&fresh)?;
+        } else {
+            append(&mut self.kept, &fresh);
         }
-        self.pending.push_str(&row);
+        self.kept_batches = self.batches;
+        Ok(count)
+    }
+
+    /// A pipeline that rejects bad rows adds the others of a failed addition again.
+    fn discard_unfinished(&mut self) -> Result<()> {
+        self.fresh.clear();
+        if self.batches > self.kept_batches {
+            self.run(Statement::query(format!(
+                "DELETE FROM {} WHERE N > {}",
+                self.table, self.kept_batches
+            )))?;
+            self.batches = self.kept_batches;
+        }
         Ok(())
     }
 
-    fn send(&mut self) -> Result<()> {
-        if !self.pending.is_empty() {
-            let batch = format!("[{}]", std::mem::take(&mut self.pending));
-            let insert = format!("INSERT INTO {} VALUES (?)", self.table);
-            self.run(Statement::query(insert).with_values(vec![batch]))?;
+    fn send(&mut self, rows: &str) -> Result<()> {
+        if !rows.is_empty() {
             self.batches += 1;
+            let insert = format!("INSERT INTO {} VALUES ({}, ?)", self.table, self.batches);
+            self.run(Statement::query(insert).with_values(vec![format!("[{rows}]")]))?;
         }
         Ok(())
     }
 
-    fn move_to_target(mut self) -> Result<()> {
-        self.send()?;
-        let stored =
-            self.run(Statement::query(format!("SELECT COUNT(*) FROM {}", self.table)))?.count();
-        if stored.ok() != Some(self.batches) {
+    pub fn move_to_target(mut self) -> Result<()> {
+        self.discard_unfinished()?;
+        let kept = std::mem::take(&mut self.kept);
+        self.send(&kept)?;
+        let stored = self.run(Statement::query(format!("SELECT COUNT(*) FROM {}", self.table)))?;
+        if stored.count().ok() != Some(self.batches) {
             let problem =
                 Error::new(SqlState::DATA_CORRUPTED, "a batch of rows was lost or stored twice");
             return Err(self
@@ -127,6 +146,13 @@ impl<'a> Scratch<'a> {
         }
         outcome.map(drop).map_err(|error| self.change.failed(error))
     }
+}
+
+fn append(rows: &mut String, more: &str) {
+    if !rows.is_empty() && !more.is_empty() {
+        rows.push(',');
+    }
+    rows.push_str(more);
 }
 
 fn drop_abandoned(target: &SnowflakeTable) -> Result<()> {

@@ -1,8 +1,11 @@
 //! The caller's way into one Snowflake account.
 
+use std::cell::OnceCell;
 use std::fmt;
+use std::rc::Rc;
 use std::time::Duration;
 
+use super::views::View;
 use super::{Outcome, Request, Statement, Task};
 use crate::catalog::connections;
 use crate::connection::snowflake::{self, Address};
@@ -20,6 +23,8 @@ pub struct Account {
     pub database: String,
     address: Address,
     login: Login,
+    /// Read at most once for a call.
+    pub(super) views: Rc<OnceCell<Vec<View>>>,
 }
 
 impl fmt::Debug for Account {
@@ -36,6 +41,7 @@ impl Account {
             address: Address::of(&connection.options)?,
             login: connections::login(connection)?,
             connection: connection.clone(),
+            views: Rc::default(),
         })
     }
 
@@ -67,21 +73,21 @@ impl Account {
     }
 
     /// A worker that will run `clean_up` however the caller's work ends, even by a cancel.
-    pub fn lease(&self, clean_up: Statement) -> Result<Lease<'_>> {
+    pub fn lease(&self, clean_up: Statement) -> Result<Lease> {
         let mut link = Link::take()?;
         link.tell(&self.request(Task::OnFarewell(Some(clean_up.clone()))))?;
         link.set_reusable(false);
-        Ok(Lease { account: self, link, clean_up })
+        Ok(Lease { account: self.clone(), link, clean_up })
     }
 }
 
-pub struct Lease<'a> {
-    account: &'a Account,
+pub struct Lease {
+    account: Account,
     link: Link,
     clean_up: Statement,
 }
 
-impl Lease<'_> {
+impl Lease {
     pub fn run(&mut self, statement: Statement) -> Result<Outcome> {
         self.account.ask(&mut self.link, statement)
     }

@@ -4,6 +4,7 @@
 mod account;
 mod read;
 mod tables;
+mod views;
 mod worker;
 
 use serde::{Deserialize, Serialize};

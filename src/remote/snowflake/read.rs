@@ -28,19 +28,19 @@ impl Reader {
         Ok(Self { account: Account::of(connection)?, schema: None, key: None })
     }
 
-    /// Without `key`, a statement that has ready masks fails.
     fn statement(&self, sql: String, key: Option<&str>) -> Statement {
         Statement {
-            values: key
-                .filter(|_| sql.contains(KEY_BINDING))
-                .map(str::to_owned)
-                .into_iter()
-                .collect(),
+            values: key_values(&sql, key),
             database: Some(self.account.database.clone()),
             schema: self.schema.clone(),
             ..Statement::query(sql)
         }
     }
+}
+
+/// Without `key`, a statement that has ready masks fails.
+fn key_values(sql: &str, key: Option<&str>) -> Vec<String> {
+    key.filter(|_| sql.contains(KEY_BINDING)).map(str::to_owned).into_iter().collect()
 }
 
 impl Database for Reader {
@@ -144,14 +144,26 @@ impl Query {
     /// lose nanoseconds and offsets.
     pub fn as_text(&self) -> Self {
         let text = |field: &Field| Field { data_type: DataType::of(&Type::TEXT), ..field.clone() };
-        let fields: Vec<Field> = self.fields.iter().map(text).collect();
+        Self {
+            as_text: true,
+            ..self.anew(self.statement.clone(), self.fields.iter().map(text).collect())
+        }
+    }
+
+    /// The rows of `select`, which reads this query and gives a row for each of its rows.
+    pub fn within(&self, select: &Select, key: Option<&Key>) -> Self {
+        let sql = select.sql(None);
+        let values = key_values(&sql, key.map(|key| key.setting().1));
+        self.anew(Statement { sql, values, ..self.statement.clone() }, select.fields())
+    }
+
+    fn anew(&self, statement: Statement, fields: Vec<Field>) -> Self {
         Self {
             account: self.account.clone(),
-            statement: self.statement.clone(),
+            statement,
             checked_table: self.checked_table.clone(),
             decoder: CopyDecoder::new(&fields),
             fields,
-            as_text: true,
             stream: None,
             ..*self
         }

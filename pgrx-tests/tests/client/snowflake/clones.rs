@@ -124,9 +124,7 @@ fn production_emptied_after_the_check_empties_no_target() {
 #[test]
 fn rows_travel_when_the_targets_role_cannot_read_production() {
     let setting = Setting::with_customers(Snowflake::stand_in());
-    setting
-        .snowflake
-        .order_faults(json!([{"at": "run", "on": "AS Q WHERE FALSE", "fail": "42S02"}]));
+    setting.snowflake.order_faults(json!([{"at": "run", "on": ") WHERE FALSE", "fail": "42S02"}]));
     assert_eq!(
         setting.run(&into_snowflake("customer"), "stage_from_db")["loader"],
         "scratch_table"
@@ -149,7 +147,7 @@ fn many_batches_arrive_once_or_not_at_all_and_leave_no_scratch_table() {
         })
     };
 
-    for on in ["VALUES (?)", "INSERT OVERWRITE"] {
+    for on in [", ?)", "INSERT OVERWRITE"] {
         snowflake.order_faults(json!([{"at": "run", "on": on, "fail": "22000"}]));
         postgres
             .dev
@@ -160,7 +158,7 @@ fn many_batches_arrive_once_or_not_at_all_and_leave_no_scratch_table() {
         wait_for_clean_up();
     }
     snowflake.order_faults(json!([
-        {"at": "reply", "on": "VALUES (?)", "hang_up": true},
+        {"at": "reply", "on": ", ?)", "hang_up": true},
         {"at": "reply", "on": "FLATTEN", "status": 502},
     ]));
     let answer =

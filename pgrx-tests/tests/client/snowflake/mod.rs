@@ -3,6 +3,7 @@
 mod clones;
 mod driver;
 mod pairings;
+mod ready_masks;
 
 use dsgate_tests::{Snowflake, Value, Warehouse, json};
 

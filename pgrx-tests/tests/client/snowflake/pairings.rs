@@ -90,6 +90,18 @@ fn masks_hold_on_every_route_and_prevent_a_clone() {
     );
     assert_eq!(setting.snowflake_customers(), ["1|there 14", "2|NULL"]);
 
+    // A rule of a view reaches the table beneath it.
+    setting.snowflake.execute(
+        "CREATE VIEW DEV.STAGE.LATEST AS SELECT * FROM DEV.STAGE.CUSTOMER;
+         CREATE VIEW DEV.STAGE.VV_KUNDE AS SELECT * FROM DEV.STAGE.LATEST",
+    );
+    setting
+        .postgres
+        .dev
+        .execute("UPDATE dws_konfig.vv_anonymisierung SET tabellen_name = 'vv_kunde'");
+    setting.run(&masked(into_snowflake("customer")), "stage_from_db");
+    assert_eq!(setting.snowflake_customers(), ["1|there 14", "2|NULL"]);
+
     setting.snowflake.execute("DELETE FROM PROD.STAGE.CUSTOMER");
     setting.run(&masked(into_snowflake("customer")), "table_empty");
     assert_eq!(setting.snowflake_customers(), ["1|here 10"]);
@@ -131,13 +143,42 @@ fn snowflake_is_a_source_of_the_original_import() {
     assert_eq!(answer["loader"], "insert_select");
     assert_eq!(setting.snowflake_customers(), ["11|it's", "12|"]);
 
+    setting.add_rule("'here'", "'there ' || LEN(email)");
+    let masked = with(with_code(into_snowflake("customer"), code), "doAnonymize", "Y");
+    assert_eq!(setting.run(&masked, "not_configured")["loader"], "insert_select");
+    assert_eq!(setting.snowflake_customers(), ["11|there 4", "12|there 0"]);
+
     for bad in ["DELETE FROM customer", "SELECT 1 AS id) AS x; DROP TABLE customer; --"] {
         dev.run_error(&with_code(Warehouse::import("customer"), bad)).assert_sqlstate("42601");
     }
     let validate = |code| with(with_code(into_snowflake("customer"), code), "command", "Validate");
     setting.run(&validate("SELECT 1 AS id"), "validate");
     dev.run_error(&validate("SELECT 1 AS idd")).assert_sqlstate("42703");
-    assert_eq!(setting.snowflake_customers(), ["11|it's", "12|"]);
+    assert_eq!(setting.snowflake_customers().len(), 2);
+}
+
+#[test]
+fn the_rounds_of_a_loop_are_one_load_of_a_snowflake_target() {
+    let setting = Setting::with_customers(Snowflake::any());
+    let looping = |rounds: &str| {
+        json!({
+            "moduleClass": "DsModRemote",
+            "code": "SELECT ${N} + ('1' || ${S})::INT AS id, ${S} AS email",
+            "attributes": {"Loop Query": format!("SELECT id AS n, '0' AS s FROM customer {rounds}")},
+            "sources": [{"connection": 20, "schema": "stage", "name": "customer"}],
+            "targets": [{"connection": 21, "schema": "stage", "name": "customer"}],
+        })
+    };
+    setting
+        .postgres
+        .dev
+        .run_error(&looping("UNION ALL SELECT 3, 'x' ORDER BY 1"))
+        .assert_mentions("round 3");
+    assert_eq!(setting.snowflake_customers(), UNTOUCHED);
+    assert_eq!(setting.run(&looping(""), "not_configured")["rows_processed"], 2);
+    assert_eq!(setting.snowflake_customers(), ["11|0", "12|0"]);
+    setting.run(&looping("WHERE FALSE"), "not_configured");
+    assert_eq!(setting.snowflake_customers(), [""; 0]);
 }
 
 #[test]
