@@ -75,7 +75,7 @@ test-packages: package ## Run the README's example from the .deb, the tarball an
 
 test-snowflake: debug ## Run the Snowflake pairings against a real account; see docs/snowflake.md
 	DSGATE_REAL_SNOWFLAKE=1 scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test client -- \
-		snowflake::pairings snowflake::ready_masks
+		snowflake::pairings snowflake::environment snowflake::ready_masks
 
 demo: debug ## Show a plan, a masked load and a fallback on throw-away databases
 	@scripts/sandbox $(DEBUG_LIBRARY) cargo run --locked --quiet -p dsgate-tests --example demo

@@ -90,6 +90,7 @@ class Engine:
     def run(self, sql: str, values: list[str], database: str | None, schema: str | None) -> Result:
         own: dict[str, Callable[..., None]] = {
             rf"CREATE OR REPLACE (TRANSIENT )?TABLE {NAME} CLONE {NAME} COPY GRANTS": self.clone,
+            rf"CREATE TABLE {NAME} LIKE {NAME}": self.create_like,
             rf"ALTER TABLE {NAME} RENAME TO {NAME}": self.rename,
             rf"DROP TABLE (IF EXISTS )?{NAME}": self.drop,
             rf"UNDROP TABLE {NAME}": self.undrop,
@@ -176,6 +177,10 @@ class Engine:
         self.created[target] = next(self.clock)
         if transient:
             self.transient.add(target)
+
+    def create_like(self, target_name: str, source_name: str) -> None:
+        self.copy(parse_path(source_name), parse_path(target_name))
+        self.duck.execute(f"DELETE FROM {target_name}")
 
     def rename(self, old_name: str, new_name: str) -> None:
         self.move(parse_path(old_name), parse_path(new_name))

@@ -52,6 +52,7 @@ fn options(call: &Call) -> Result<Options> {
         resume: call.required(7, "resume")?,
         shares_snapshot: choose("snapshot", &snapshot, &[("group", false), ("shared", true)])?,
         jobs: jobs::count(call.required(9, "jobs")?)?,
+        target: call.optional(10)?,
     })
 }
 

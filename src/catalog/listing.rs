@@ -52,6 +52,26 @@ pub struct Listed {
     pub columns: Vec<Column>,
 }
 
+impl Listed {
+    /// A table of which only the name is known.
+    pub fn plain(oid: u32, name: TableName) -> Self {
+        Self {
+            oid,
+            name,
+            kind: Kind::Plain,
+            parent: None,
+            root: oid,
+            is_logged: true,
+            schema_usable: true,
+            replaceable: true,
+            has_policies: false,
+            rows: 0,
+            bytes: 0,
+            columns: Vec::new(),
+        }
+    }
+}
+
 /// `patterns` are ILIKE patterns for `schema.name`.
 pub fn tables(patterns: &[String]) -> Result<Vec<Listed>> {
     let listed: Vec<String> =

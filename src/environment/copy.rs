@@ -15,6 +15,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::gate::{Reason, Stop};
 use crate::load::{Load, Target};
 use crate::pg::catch;
+use crate::remote::Database;
 use crate::remote::postgres::{RemoteTable, Session};
 use crate::transfer::{self, Order, Transfer};
 
@@ -33,7 +34,8 @@ pub struct Member {
 pub struct Copied {
     pub rows: u64,
     pub masked: Vec<String>,
-    pub transport: Transport,
+    /// `None` for a clone.
+    pub transport: Option<Transport>,
 }
 
 /// A run of the route `copy`, which has neither the gate's exceptions nor its fallback.
@@ -98,19 +100,24 @@ impl Reading {
             // Each stream would work out the lost rows again.
             remote.keep_whole();
         }
-        if !transfer::is_ready(session, &remote)? {
-            return Err(Error::remote(
-                SqlState::NOT_IN_PREREQUISITE_STATE,
-                "ready_query says that it is not ready",
-            )
-            .with_hint("Call again once production has loaded it."));
-        }
+        require_ready(session, &remote)?;
         let columns = columns::compare(&table.name, &table.columns, &remote.columns)?;
         let masks = rules.map(|rules| rules.masks_for(table)).transpose()?.unwrap_or_default();
         let filter = member.filter.as_ref().map(|filter| Fragment::checked(&filter.sql));
         let order = Order { table, masks: &masks, filter: filter.as_ref(), ignored: &[] };
         Transfer::of_columns(session, remote, columns.to_copy(source.on_mismatch)?, &order)
     }
+}
+
+pub fn require_ready(session: &mut dyn Database, table: &RemoteTable) -> Result<()> {
+    if !transfer::is_ready(session, table)? {
+        return Err(Error::remote(
+            SqlState::NOT_IN_PREREQUISITE_STATE,
+            "ready_query says that it is not ready",
+        )
+        .with_hint("Call again once production has loaded it."));
+    }
+    Ok(())
 }
 
 pub struct Copier<'a> {
@@ -152,7 +159,7 @@ impl Copier<'_> {
         for (member, target) in members.iter().zip(&targets) {
             let copy = || {
                 let transfer = reading.prepare(member, &target.table, self.source, self.rules)?;
-                let transport = reading.session.transport()?;
+                let transport = Some(reading.session.transport()?);
                 load.expect(transfer.expected());
                 let loaded =
                     load.insert(target, transfer.rows(&mut reading.session)?, &transfer.masks)?;

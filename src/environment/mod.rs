@@ -11,6 +11,7 @@ mod report;
 mod selection;
 mod setup;
 mod single;
+mod snowflake;
 mod verify;
 mod views;
 
@@ -48,6 +49,8 @@ pub struct Options {
     pub resume: bool,
     pub shares_snapshot: bool,
     pub jobs: usize,
+    /// A Snowflake connection that takes the copy in place of this database.
+    pub target: Option<String>,
 }
 
 /// Which of `choices` a user means by `given`.

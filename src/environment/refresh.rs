@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::copy::{self, Copied, Copier, Member, Reading};
 use super::plan::{ALREADY_COPIED, Item, MISSING_HERE, Plan, Verdict};
 use super::report::Tally;
-use super::{Options, Selection, Source, create, groups, refuse_on_production, views};
+use super::{Options, Selection, Source, create, groups, refuse_on_production, snowflake, views};
 use crate::catalog::refreshes;
 use crate::catalog::tables::Kind;
 use crate::connection::ConnectionId;
@@ -22,18 +22,18 @@ use crate::pg::{self, locks, subtransaction};
 
 worker_function!(dsgate_copy_job = jobs::serve::<CopyJob>);
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Planned {
-    target: String,
-    action: &'static str,
-    reason: &'static str,
-    detail: Option<String>,
-    key_group: Option<usize>,
-    estimated_rows: Option<u64>,
-    estimated_bytes: Option<u64>,
-    anonymized_columns: Vec<String>,
-    filter: Option<String>,
-    fix_sql: Option<String>,
+    pub(super) target: String,
+    pub(super) action: &'static str,
+    pub(super) reason: &'static str,
+    pub(super) detail: Option<String>,
+    pub(super) key_group: Option<usize>,
+    pub(super) estimated_rows: Option<u64>,
+    pub(super) estimated_bytes: Option<u64>,
+    pub(super) anonymized_columns: Vec<String>,
+    pub(super) filter: Option<String>,
+    pub(super) fix_sql: Option<String>,
 }
 
 pub fn plan_environment(
@@ -41,6 +41,9 @@ pub fn plan_environment(
     selection: &Selection,
     options: &Options,
 ) -> Result<Vec<Planned>> {
+    if let Some(target) = &options.target {
+        return snowflake::Refresh::survey(source, target, selection, options)?.plan();
+    }
     refuse_on_production()?;
     let mut plan = survey(source, selection)?;
     skip_finished(&mut plan, source, options)?;
@@ -249,6 +252,13 @@ impl Refresh<'_> {
 
     /// Returns the number of jobs used. A table's failure is not an error yet.
     fn run(&mut self, selection: &Selection, options: &Options) -> Result<usize> {
+        if let Some(target) = &options.target {
+            let survey = || snowflake::Refresh::survey(self.source, target, selection, options);
+            return self
+                .transaction(survey)?
+                .run(self.transactions, self.refresh_id, &mut self.tally)
+                .map(|()| 1);
+        }
         let plan = self.plan(selection, options)?;
         let is_resumed = |item: &Item| matches!(item.verdict, Verdict::Skip(ALREADY_COPIED, _));
         let covered = || plan.items.iter().filter(|item| item.is_copied() || is_resumed(item));

@@ -165,18 +165,10 @@ pub mod tests {
 
     fn tables() -> Vec<Listed> {
         let table = |(oid, text, kind, parent)| Listed {
-            oid,
-            name: name(text),
             kind,
             parent,
             root: parent.unwrap_or(oid),
-            is_logged: true,
-            schema_usable: true,
-            replaceable: true,
-            has_policies: false,
-            rows: 0,
-            bytes: 0,
-            columns: Vec::new(),
+            ..Listed::plain(oid, name(text))
         };
         let list = [
             (1, "s.sales", Kind::Partitioned, None),

@@ -88,7 +88,7 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
             message: run.message.clone(),
             rows_processed: copied.rows,
             anonymized_columns: copied.masked,
-            transport: Some(copied.transport),
+            transport: copied.transport,
             refreshed_views: views.iter().map(|view| view.name.to_string()).collect(),
             ..Answer::default()
         })

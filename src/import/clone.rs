@@ -38,7 +38,13 @@ impl Import<'_> {
     ) -> Result<Answer, Stop> {
         self.targets.iter().try_for_each(|(table, masks)| masks.require_reviewed(&table.name))?;
         let ignored = &self.settings.ignored_columns;
-        let clone = TableClone::prepare(target, &object_name(database), ignored, false)?;
+        let clone = TableClone::prepare(
+            target,
+            &object_name(database),
+            ignored,
+            target.account.connection.ready_query(),
+            false,
+        )?;
         let name = &target.table.path.table;
         let action = to_raw_value(&json!({
             "command": "Run",

@@ -24,6 +24,7 @@ impl<'a> TableClone<'a> {
         target: &'a SnowflakeTable,
         database: &str,
         ignored: &'a [IgnoredColumns],
+        ready_query: Option<&str>,
         may_be_empty: bool,
     ) -> Result<Self, Stop> {
         let (account, name) = (&target.account, &target.table.path.table);
@@ -41,7 +42,7 @@ impl<'a> TableClone<'a> {
             )
         })?;
         let has_rows = account.has_rows(&source.path.sql())?;
-        let ready = match account.connection.ready_query() {
+        let ready = match ready_query {
             Some(query) => account
                 .is_ready(
                     database,

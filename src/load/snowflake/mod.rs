@@ -11,6 +11,7 @@ use std::rc::{Rc, Weak};
 
 use change::{Change, Slot};
 use scratch::Scratch;
+pub use scratch::is_scratch;
 
 use super::local::MapErrors;
 use super::{Loaded, Loader, Mapping, Target};

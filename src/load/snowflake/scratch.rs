@@ -19,6 +19,10 @@ const BATCH_BYTES: usize = 900_000;
 /// Only a crash leaves a scratch table behind, and no load takes this long.
 const ABANDONED_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
+pub fn is_scratch(table: &TablePath) -> bool {
+    table.table.name.starts_with(PREFIX)
+}
+
 /// A name beside `table` that nothing else has, and that tells when it was made.
 pub(super) fn name_beside(table: &TablePath) -> Result<TablePath> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();

@@ -49,7 +49,7 @@ impl Account {
     }
 
     /// The exact name of the first of `wanted` that is a schema of the server's database.
-    pub(super) fn find_schema(&self, wanted: &[&str]) -> Result<Option<String>> {
+    pub fn find_schema(&self, wanted: &[&str]) -> Result<Option<String>> {
         if wanted.is_empty() {
             return Ok(None);
         }

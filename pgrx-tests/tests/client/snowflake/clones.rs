@@ -138,9 +138,14 @@ fn many_batches_arrive_once_or_not_at_all_and_leave_no_scratch_table() {
     let Setting { postgres, snowflake } = &setting;
     postgres.dev.set_server_option("sqts_db_7", "stageFromDB", "9");
     postgres.production.execute(
-        "INSERT INTO stage.customer SELECT n, md5(n::text) FROM generate_series(10, 30009) n",
+        "ALTER TABLE stage.customer ALTER email TYPE text;
+         INSERT INTO stage.customer SELECT n, repeat(md5(n::text), 400) FROM generate_series(10, 159) n",
     );
-    snowflake.execute("CREATE TABLE DEV.STAGE.DSGATE_SCRATCH_1000_ABANDONED (BATCH VARCHAR)");
+    snowflake.execute(
+        "CREATE TABLE DEV.STAGE.DSGATE_SCRATCH_1000_ABANDONED (BATCH VARCHAR);
+         CREATE OR REPLACE TABLE DEV.STAGE.CUSTOMER (id INT, email VARCHAR);
+         INSERT INTO DEV.STAGE.CUSTOMER VALUES (9, 'old')",
+    );
     let wait_for_clean_up = || {
         dsgate_tests::wait_until("no scratch table is left", || {
             snowflake.dev_tables() == ["CUSTOMER"]
@@ -164,11 +169,11 @@ fn many_batches_arrive_once_or_not_at_all_and_leave_no_scratch_table() {
     let answer =
         setting.run(&with(into_snowflake("customer"), "stageMode", "append"), "stage_from_db");
     snowflake.assert_faults_were_met();
-    assert_eq!(answer["rows_processed"], 30000);
+    assert_eq!(answer["rows_processed"], 150);
     assert_eq!(
         snowflake
-            .rows("SELECT COUNT(*), COUNT_IF(email = MD5(id::VARCHAR)) FROM DEV.STAGE.CUSTOMER"),
-        ["30001|30000"]
+            .rows("SELECT COUNT(*), COUNT_IF(email = REPEAT(MD5(id::VARCHAR), 400)) FROM DEV.STAGE.CUSTOMER"),
+        ["151|150"]
     );
     assert_eq!(snowflake.dev_tables(), ["CUSTOMER"]);
 }

@@ -2,6 +2,7 @@
 
 mod clones;
 mod driver;
+mod environment;
 mod pairings;
 mod ready_masks;
 
