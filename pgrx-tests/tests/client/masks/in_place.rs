@@ -77,7 +77,9 @@ fn it_loses_no_row_to_a_policy_or_trigger_and_spares_production() {
     assert_eq!(dev.table("stage.t"), ["1|a", "2|b"]);
 
     dev.execute("SELECT dsgate.configure('production', 'off')");
-    dev.execute("CREATE TRIGGER skip BEFORE INSERT ON stage.t FOR EACH ROW EXECUTE FUNCTION skip()");
+    dev.execute(
+        "CREATE TRIGGER skip BEFORE INSERT ON stage.t FOR EACH ROW EXECUTE FUNCTION skip()",
+    );
     dev.execute(mask);
     assert_eq!(dev.table("stage.t"), ["1|x", "2|x"]);
 }

@@ -81,6 +81,16 @@ fn masks_hold_on_every_route_and_prevent_a_clone() {
         "IFF(email IS NULL, NULL, 'there ' || LEN(email)) // why",
     );
 
+    let preview = format!("dsgate.preview('{}')", masked(into_snowflake("customer")));
+    assert_eq!(
+        setting
+            .postgres
+            .dev
+            .count(&format!("{preview} AS shown WHERE shown ->> 'email' = 'there 14'")),
+        1
+    );
+    assert_eq!(setting.snowflake_customers(), UNTOUCHED);
+
     setting.run(&masked(Warehouse::import("customer")), "stage_from_db");
     assert_eq!(setting.postgres.dev.table("stage.customer"), ["1|there 14", "2|NULL"]);
     let answer = setting.run(&masked(into_snowflake("customer")), "stage_from_db");
