@@ -3,6 +3,8 @@ CREATE TABLE dsgate.settings (
     value text NOT NULL,
     CHECK (CASE WHEN name IN ('anonymize', 'production') THEN value IN ('on', 'off')
                 WHEN name = 'unruled_columns' THEN value IN ('allow', 'error')
+                WHEN name = 'multisource_mode'
+                    THEN value ~ '^(SINGLE|MULTI_COMBINE_TRANSFORMATION_(ON_MATCH|WITH_FIRST|FAIL_ON_MISMATCH))$'
                 ELSE false END)
 );
 COMMENT ON TABLE dsgate.settings IS 'The settings that were given to dsgate.configure. The others have their defaults.';
@@ -11,7 +13,7 @@ SELECT pg_extension_config_dump('dsgate.settings', '');
 CREATE FUNCTION dsgate.configure(name text, value text) RETURNS void
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_configure';
 COMMENT ON FUNCTION dsgate.configure IS
-    'Sets anonymize, production or unruled_columns for this database. NULL restores the default.';
+    'Sets anonymize, production, unruled_columns or multisource_mode for this database. NULL restores the default.';
 
 CREATE TABLE dsgate.ignored_columns (
     table_pattern text NOT NULL,

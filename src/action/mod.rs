@@ -1,10 +1,12 @@
 //! The action: what a caller asks `plan` and `run` to do.
 
 mod json;
+pub mod mappings;
 pub mod parameters;
 pub mod s2px;
 #[allow(dead_code)]
 pub mod template;
+pub mod transforms;
 pub mod values;
 
 use serde_json::Value;
@@ -12,7 +14,9 @@ use serde_json::value::RawValue;
 
 pub use json::{MAX_BYTES, parse_flag, too_large};
 use json::{Node, Object};
+use mappings::{MappingOptions, SourceMappings};
 use parameters::Parameters;
+use transforms::WrittenTransform;
 
 use crate::connection::ConnectionId;
 use crate::dialect::{TableName, TableRef, fold_key};
@@ -65,7 +69,7 @@ impl ObjectType {
 }
 
 /// A source or a target.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct DataObject {
     /// Where it stands in the action, for errors.
     pub path: String,
@@ -76,9 +80,10 @@ pub struct DataObject {
     /// `name` before its parameters are resolved, for a module that takes it as a file or a path.
     pub written_name: Option<String>,
     pub written_schema: Option<String>,
+    pub mappings: SourceMappings,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Action {
     /// The JSON as it came, but for secret values. It is what modules receive and answers show.
     pub original: Box<RawValue>,
@@ -96,6 +101,8 @@ pub struct Action {
     pub on_fallback: OnFallback,
     pub stage_mode: Option<LoadMode>,
     pub stage_where: Option<String>,
+    pub transforms: Vec<WrittenTransform>,
+    pub mapping: MappingOptions,
     pub load_type: Option<LoadType>,
 }
 
@@ -114,6 +121,10 @@ const KEYS: &[&str] = &[
     "stageWhere",
     "parameters",
     "valueFiles",
+    "transforms",
+    "multisourceMode",
+    "prefixMode",
+    "loadTemplate",
     "loadType",
 ];
 
@@ -186,6 +197,8 @@ impl Action {
                 .unwrap_or(OnFallback::Run),
             stage_mode: root.get("stageMode", |node| node.choice(&modes))?,
             stage_where: text_of(&root, "stageWhere")?,
+            transforms: root.get("transforms", WrittenTransform::read_all)?.unwrap_or_default(),
+            mapping: MappingOptions::read(&root)?,
             load_type: root.get("loadType", |node| {
                 node.choice(&[("full", LoadType::Full), ("delta", LoadType::Delta)])
             })?,
@@ -296,7 +309,9 @@ fn data_objects(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result
 
 /// With `loops`, a name may wait for the loop's variables.
 fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<DataObject> {
-    let object = node.object(&["connection", "objectTypeId", "schema", "name"])?;
+    let keys = [["connection", "objectTypeId", "schema", "name"], SourceMappings::KEYS];
+    let is_source = fold_key(&node.path).starts_with("$.sources");
+    let object = node.object(if is_source { keys.as_flattened() } else { &keys[0] })?;
     let connection = |node: &Node<'_>| {
         let id = node.scalar().filter(|id| !id.is_empty() && !node.value.is_boolean());
         id.map(|id| ConnectionId::new(&id)).ok_or_else(|| {
@@ -322,6 +337,7 @@ fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<
         table: table.transpose()?,
         written_name,
         written_schema: schema,
+        mappings: SourceMappings::read(&object)?,
     })
 }
 

@@ -5,4 +5,5 @@ mod configuration;
 mod environment;
 mod gate;
 mod parameters;
+mod pipeline;
 mod plumbing;

@@ -125,6 +125,11 @@ pub fn find_for(id: &ConnectionId, parameters: &Parameters) -> Result<Connection
     })
 }
 
+/// Whoever may use it.
+pub fn exists(id: &ConnectionId) -> Result<()> {
+    named(id).map(drop)
+}
+
 fn named(id: &ConnectionId) -> Result<foreign::Server> {
     let name = id.server_name();
     if let Some(server) = foreign::server(&name) {

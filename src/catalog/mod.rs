@@ -7,6 +7,7 @@ pub mod listing;
 pub mod mask_key;
 pub mod modules;
 pub mod parameters;
+pub mod pipeline;
 pub mod refreshes;
 pub mod rules;
 pub mod runs;

@@ -2,8 +2,10 @@
 //! run's row is written by a worker, so that it survives the rollback.
 
 use std::cell::RefCell;
+use std::ffi::CStr;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::dialect::array;
@@ -20,7 +22,7 @@ use crate::remote::link;
 const PATIENCE: Duration = Duration::from_secs(3);
 const PATIENCE_AFTER_CANCEL: Duration = Duration::from_millis(300);
 /// The row must fit into the worker's queue at once, however it is escaped.
-const LONGEST_ERROR: usize = 2000;
+pub const LONGEST_ERROR: usize = 2000;
 
 worker_function!(dsgate_log_worker = write_failure);
 
@@ -126,8 +128,8 @@ pub fn logged<T>(mut run: Run, load: impl FnOnce(&mut Run) -> Result<T>) -> Resu
 pub fn log_failure(run: Run, error: Error) -> Error {
     let is_read_only = || session::setting("transaction_read_only").is_some_and(|on| on == "on");
     let Some(run) = gather(run.failed(&error)).filter(|_| !is_read_only()) else { return error };
-    let patience = if error.is_cancel() { PATIENCE_AFTER_CANCEL } else { PATIENCE };
-    match catch(|| send_to_worker(&run, patience)) {
+    let worker = (c"dsgate_log_worker", "dsgate run log");
+    match catch(|| send_errand::<()>(worker, &(Identity::of_login(), run), &error).map(drop)) {
         Err(cancel) if cancel.is_cancel() => return cancel,
         Err(cause) => pg::warning(Error::new(
             SqlState::WARNING,
@@ -163,18 +165,21 @@ pub fn gathering_failures<T>(transaction: impl FnOnce() -> Result<T>) -> (Result
     (outcome, failed)
 }
 
-fn send_to_worker(run: &Run, patience: Duration) -> Result<()> {
-    let start = |patience| {
-        Channel::start_for(Duty::Errand, c"dsgate_log_worker", "dsgate run log", patience)
-    };
+/// Has a worker, named by its symbol and title, do something about `failure` in a transaction of
+/// its own. Without an answer in time, the worker finishes by itself.
+pub fn send_errand<T: DeserializeOwned>(
+    (symbol, title): (&CStr, &str),
+    errand: &impl Serialize,
+    failure: &Error,
+) -> Result<Option<T>> {
+    let patience = if failure.is_cancel() { PATIENCE_AFTER_CANCEL } else { PATIENCE };
+    let start = |patience| Channel::start_for(Duty::Errand, symbol, title, patience);
     let mut channel = start(Duration::ZERO).or_else(|_| {
         link::dismiss_worker();
         start(patience)
     })?;
-    channel.tell(&(Identity::of_login(), run))?;
-    // If it takes longer, the worker finishes by itself.
-    channel.hear::<()>(patience)?;
-    Ok(())
+    channel.tell(errand)?;
+    Ok(channel.hear(patience)?)
 }
 
 fn write_failure(mut channel: Channel) -> Result<()> {

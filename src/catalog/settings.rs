@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 
+use crate::action::mappings::MultisourceMode;
 use crate::action::parse_flag;
 use crate::dialect::{fold_key, suggest};
 use crate::error::{Error, Result, SqlState};
@@ -9,10 +10,11 @@ use crate::gate::structure::IgnoredColumns;
 use crate::pg::spi;
 
 /// Each setting's name and values, the default first.
-const KNOWN: [(&str, [&str; 2]); 3] = [
-    ("anonymize", ["off", "on"]),
-    ("production", ["off", "on"]),
-    ("unruled_columns", ["allow", "error"]),
+const KNOWN: [(&str, &[&str]); 4] = [
+    ("anonymize", &["off", "on"]),
+    ("production", &["off", "on"]),
+    ("unruled_columns", &["allow", "error"]),
+    ("multisource_mode", &MultisourceMode::NAMES),
 ];
 
 #[derive(Deserialize)]
@@ -20,6 +22,7 @@ pub struct Settings {
     pub anonymize: bool,
     pub production: bool,
     pub refuses_unruled_columns: bool,
+    pub has_pipeline_rules: bool,
     pub ignored_columns: Vec<IgnoredColumns>,
 }
 
@@ -29,6 +32,7 @@ impl Settings {
             "SELECT count(*) FILTER (WHERE name = 'anonymize' AND value = 'on') > 0 AS anonymize,
                     count(*) FILTER (WHERE name = 'production' AND value = 'on') > 0 AS production,
                     count(*) FILTER (WHERE name = 'unruled_columns' AND value = 'error') > 0 AS refuses_unruled_columns,
+                    EXISTS (SELECT FROM dsgate.pipeline_rules) AS has_pipeline_rules,
                     ARRAY(SELECT to_json(i) FROM dsgate.ignored_columns i) AS ignored_columns
              FROM dsgate.settings",
             &[],

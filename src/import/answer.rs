@@ -9,6 +9,7 @@ use crate::connection::Transport;
 use crate::gate::structure::Difference;
 use crate::gate::{Check, Reason, Route};
 use crate::load::Loader;
+use crate::modules::pipeline::{Counts, Report};
 
 #[derive(Serialize)]
 pub struct Answer {
@@ -27,6 +28,8 @@ pub struct Answer {
     pub transactional: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub on_fallback: Option<OnFallback>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<Report>,
     #[serde(flatten)]
     pub run: Option<RunFacts>,
 }
@@ -42,6 +45,8 @@ pub struct RunFacts {
     pub loader: Option<Loader>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub module_answer: Option<Value>,
+    #[serde(flatten)]
+    pub counts: Option<Counts>,
 }
 
 impl Answer {
@@ -58,6 +63,7 @@ impl Answer {
             transport: None,
             transactional: true,
             on_fallback: None,
+            pipeline: None,
             run: None,
         }
     }

@@ -3,8 +3,10 @@
 mod answer;
 mod clone;
 mod original;
+mod routing;
 mod stage;
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 pub use answer::Answer;
@@ -21,6 +23,7 @@ use crate::dialect::Fragment;
 use crate::error::{Error, Result, SqlState};
 use crate::gate::{self, LocalFacts, Production, Reason, Stop};
 use crate::modules::Module;
+use crate::modules::pipeline::Pipeline;
 use crate::pg::{self, parser, session};
 use crate::pipeline::Masks;
 use crate::remote::postgres::Session;
@@ -87,7 +90,9 @@ pub fn run(action: &Action) -> Result<Answer> {
 
 /// An action whose names have all been found in this database.
 struct Import<'a> {
-    action: &'a Action,
+    /// With the targets that its pipeline leads to.
+    action: Cow<'a, Action>,
+    pipeline: Option<Pipeline>,
     intent: Intent,
     settings: Settings,
     module: Module,
@@ -103,11 +108,12 @@ impl<'a> Import<'a> {
     fn resolve(action: &'a Action, intent: Intent) -> Result<Self> {
         let settings = Settings::read()?;
         let module = Module::find(&action.module_class)?;
+        let (action, pipeline) = routing::route(action, intent, &settings, &module)?;
         let source_object_type = action.source_object_type.or(module.source_object_type);
         let source_connections = action
             .sources
             .iter()
-            .map(|source| connection_of(source, action))
+            .map(|source| connection_of(source, &action))
             .collect::<Result<_>>()?;
 
         // A module without a source object type reads what is here already, and so is masked already.
@@ -119,7 +125,7 @@ impl<'a> Import<'a> {
         let needs_targets = source_object_type.is_some() || !module.writes_by_itself()?;
         let (mut targets, mut target_connection) = (Vec::new(), None);
         for target in action.table_targets().filter(|_| needs_targets) {
-            target_connection = connection_of(target, action)?;
+            target_connection = connection_of(target, &action)?;
             let table = table_of(target, target_connection.as_ref())?;
             let masks = rules.as_ref().map(|rules| rules.masks_for(&table)).transpose()?;
             targets.push((table, masks.unwrap_or_default()));
@@ -131,6 +137,7 @@ impl<'a> Import<'a> {
             .transpose()?;
         Ok(Self {
             action,
+            pipeline,
             intent,
             settings,
             module,
@@ -155,11 +162,13 @@ impl<'a> Import<'a> {
     /// Tells `taking` of each route before it is tried, so that a failure can be logged with it.
     fn decide(&self, taking: &mut dyn FnMut(Reason)) -> Result<Answer> {
         let transactional = self.targets.iter().all(|(table, _)| table.snowflake.is_none());
-        Ok(Answer { transactional, ..self.take_route(taking)? })
+        let mut answer = Answer { transactional, ..self.take_route(taking)? };
+        answer.pipeline = answer.pipeline.or_else(|| self.pipeline.as_ref().map(Pipeline::report));
+        Ok(answer)
     }
 
     fn take_route(&self, taking: &mut dyn FnMut(Reason)) -> Result<Answer> {
-        let (refusal, production) = match gate::activate(self.action, &self.facts()) {
+        let (refusal, production) = match gate::activate(&self.action, &self.facts()) {
             Err(refusal) => (refusal, None),
             Ok(production) => {
                 let outcome = match &production {

@@ -8,6 +8,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::gate::{Production, Refusal};
 use crate::load::evidence;
 use crate::modules::Job;
+use crate::modules::pipeline::{Pipeline, Report};
 use crate::{pg, transfer};
 
 impl Import<'_> {
@@ -18,7 +19,7 @@ impl Import<'_> {
         production: Option<&Production>,
     ) -> Result<Answer> {
         let Refusal { reason, why, differences, .. } = refusal;
-        let databases = self.facts().source_databases(self.action);
+        let databases = self.facts().source_databases(&self.action);
         let raising = databases.iter().flatten().find(|source| source.raises_on(reason));
         let on_fallback = reason.is_fallback().then_some(if raising.is_some() {
             OnFallback::Error
@@ -37,12 +38,24 @@ impl Import<'_> {
 
         let runs_module = on_fallback.is_none_or(|choice| choice == OnFallback::Run);
         let dsgate_loads = runs_module && !self.module.writes_by_itself()?;
-        if let ([(table, masks)], true) = (self.targets.as_slice(), dsgate_loads) {
+        let pipeline = self.pipeline.as_ref();
+        let job = Job {
+            action: &self.action,
+            source_databases: &databases,
+            targets: &self.targets,
+            preview: self.intent.preview(),
+            pipeline,
+        };
+        if let (Ok((table, masks)), true) = (job.only_target(), dsgate_loads) {
             answer.truncate_before =
                 Some(self.action.original_mode(&table.name)? == LoadMode::Replace);
             answer.anonymized_columns = masks.columns();
         }
+        answer.pipeline = pipeline.map(Pipeline::report);
         if self.intent == Intent::Plan {
+            if let (Some(pipeline), true) = (pipeline, dsgate_loads) {
+                answer.pipeline = Some(pipeline.describe(&self.module, &job)?);
+            }
             return Ok(answer);
         }
 
@@ -77,19 +90,22 @@ impl Import<'_> {
             return Ok(answer);
         }
 
-        let job = Job {
-            action: self.action,
-            source_databases: &databases,
-            targets: &self.targets,
-            preview: self.intent.preview(),
+        let import = || self.module.run(&job);
+        let outcome = match pipeline {
+            None => transfer::retrying(import, Error::is_passing)?,
+            Some(pipeline) => {
+                let outcome = pipeline.run(&job, import)?;
+                answer.pipeline = Some(Report { applied: true, ..pipeline.report() });
+                outcome
+            }
         };
-        let outcome = transfer::retrying(|| self.module.run(&job), Error::is_passing)?;
         answer.transport = outcome.transport;
         answer.anonymized_columns = outcome.masked_columns;
         answer.run = Some(RunFacts {
             rows_processed: outcome.rows,
             loader: outcome.loaded.map(|loaded| loaded.loader),
             module_answer: outcome.answer,
+            counts: pipeline.map(|pipeline| pipeline.counts(&self.targets)),
             ..RunFacts::default()
         });
         Ok(answer)

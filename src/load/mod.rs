@@ -14,7 +14,7 @@ mod sequences;
 pub mod snowflake;
 mod statistics;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
 use serde::{Deserialize, Serialize};
@@ -55,7 +55,7 @@ pub enum Loader {
 }
 
 /// A target or one of its partitions.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Member {
     oid: u32,
     kind: Kind,
@@ -69,6 +69,7 @@ struct Member {
 }
 
 /// A table that the caller may load, and has locked for it.
+#[derive(Clone)]
 pub struct Target {
     pub table: Table,
     pub mode: LoadMode,
@@ -137,6 +138,11 @@ impl Target {
         Ok(Self { members, ..Self::unlocked(Table::read(table.oid)?, mode) })
     }
 
+    /// For further rows, which keep the indexes and are checked as they go in.
+    pub fn appending(&self) -> Self {
+        Self { mode: LoadMode::Append, ..self.clone() }
+    }
+
     fn member_oids(&self) -> impl Iterator<Item = u32> {
         self.members.iter().map(|member| member.oid)
     }
@@ -198,7 +204,7 @@ pub struct Loaded {
 pub struct Load<'a> {
     targets: &'a [Target],
     keys: Vec<Key>,
-    stale_indexes: Vec<u32>,
+    stale_indexes: BTreeSet<u32>,
     /// By the target's OID.
     loaded_rows: HashMap<u32, u64>,
     expected: Amount,
@@ -220,7 +226,7 @@ impl<'a> Load<'a> {
         Ok(Self {
             targets,
             keys,
-            stale_indexes: Vec::new(),
+            stale_indexes: BTreeSet::new(),
             loaded_rows: HashMap::new(),
             expected: Amount::default(),
             uploads: targets.iter().filter_map(Upload::begin).collect(),
@@ -351,7 +357,7 @@ impl<'a> Load<'a> {
 /// The local tables in which a target's rows end up.
 fn stored_tables(target: &Table) -> Result<Vec<Table>> {
     let tables = if target.kind == Kind::View {
-        let oids: std::collections::BTreeSet<u32> =
+        let oids: BTreeSet<u32> =
             target.origins.iter().flatten().map(|origin| origin.table).collect();
         oids.into_iter().map(Table::read).collect::<Result<_>>()?
     } else {

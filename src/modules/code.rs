@@ -61,7 +61,11 @@ impl<'a> Code<'a> {
 
     /// All of a table, given as SQL.
     pub fn of_table(table: &str, parameters: &'a Parameters) -> Self {
-        let query = Fragment::checked(format!("SELECT * FROM {table}"));
+        Self::generated(Fragment::checked(format!("SELECT * FROM {table}")), parameters)
+    }
+
+    /// A query that dsgate has written.
+    pub fn generated(query: Fragment, parameters: &'a Parameters) -> Self {
         Self { written: "", parameters, context: Context::Sql, what: "the source", query }
     }
 

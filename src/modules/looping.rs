@@ -27,7 +27,7 @@ pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<
         return round(&row);
     }
 
-    let target = job.lock_target()?;
+    let targets = job.lock_all_targets(job.lock_target()?)?;
     let rows = rows(job, &query, MOST_ROUNDS + 1)?;
     if rows.len() > MOST_ROUNDS {
         let message = format!("{WHAT} gives more than {MOST_ROUNDS} rows");
@@ -35,7 +35,7 @@ pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<
             Error::new(SqlState::LIMIT_EXCEEDED, message).with_hint("Join its rows in the code.")
         );
     }
-    let load = Load::begin(std::slice::from_ref(&target))?;
+    let load = Load::begin(&targets)?;
     for (row, number) in rows.iter().zip(1..) {
         let outcome = pg::catch(|| round(row))
             .map_err(|error| error.about(format!("round {number} of {}", rows.len())))?;

@@ -2,6 +2,7 @@
 
 pub mod code;
 mod looping;
+pub mod pipeline;
 mod records;
 pub mod remote;
 mod routine;
@@ -12,7 +13,7 @@ use crate::action::{self, Action, Command, ObjectType};
 use crate::catalog::modules::{Registration, Routine, Shape};
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, Transport};
-use crate::dialect::{same_name, suggest};
+use crate::dialect::{Field, same_name, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::load::batches::SmallBatches;
 use crate::load::local::MaskedRows;
@@ -20,6 +21,7 @@ use crate::load::snowflake::in_account;
 use crate::load::{Load, Loaded, Mapping, Target};
 use crate::pipeline::Masks;
 use crate::wire::Rows;
+use pipeline::Pipeline;
 
 pub const REMOTE_CLASS: &str = "DsModRemote";
 
@@ -52,6 +54,8 @@ pub struct Job<'a> {
     pub targets: &'a [(Table, Masks)],
     /// If set, the load stops to show this many rows.
     pub preview: Option<usize>,
+    /// If it leads to several targets, the module sees only the first.
+    pub pipeline: Option<&'a Pipeline>,
 }
 
 /// What a module did.
@@ -116,6 +120,14 @@ impl Module {
         Ok(self.routine()?.is_some_and(|routine| routine.shape != Shape::Rows))
     }
 
+    /// Validates, without calling a routine.
+    fn describe(&self, job: &Job<'_>) -> Result<Outcome> {
+        match self.routine()? {
+            Some(routine) => routine::load_rows(&routine, job),
+            None => self.run(job),
+        }
+    }
+
     pub fn run(&self, job: &Job<'_>) -> Result<Outcome> {
         match &self.body {
             Body::Registered(registration) => routine::run(&registration.routine()?, job),
@@ -129,9 +141,10 @@ impl Job<'_> {
         self.action.command == Command::Validate
     }
 
-    fn only_target(&self) -> Result<&(Table, Masks)> {
+    pub fn only_target(&self) -> Result<&(Table, Masks)> {
         match self.targets {
             [target] => Ok(target),
+            [first, ..] if self.pipeline.is_some() => Ok(first),
             targets => Err(action::invalid(
                 &format!(
                     "$.targets has {} table targets, but {} loads exactly one",
@@ -143,13 +156,48 @@ impl Job<'_> {
         }
     }
 
+    /// Those of the first target that has any. They say whether the module's rows hold raw values.
+    fn any_masks(&self) -> Result<&Masks> {
+        let mut masks = self.targets.iter().map(|(_, masks)| masks);
+        Ok(masks.find(|masks| !masks.is_empty()).unwrap_or(&self.only_target()?.1))
+    }
+
     fn lock_target(&self) -> Result<Target> {
         let (table, _) = self.only_target()?;
         Target::open(table, self.action.original_mode(&table.name)?, self.preview)
     }
 
-    /// Masks a module's raw rows and loads them.
+    /// `first`, and the further tables that the pipeline leads to.
+    fn lock_all_targets(&self, first: Target) -> Result<Vec<Target>> {
+        let lock = |(table, _): &(Table, Masks)| {
+            Target::open(table, self.action.original_mode(&table.name)?, self.preview)
+        };
+        [Ok(first)].into_iter().chain(self.targets.iter().skip(1).map(lock)).collect()
+    }
+
+    /// Whether the module's columns are not yet the target's, so that it must not compare them.
+    fn reshapes(&self) -> bool {
+        self.pipeline.is_some_and(Pipeline::reshapes)
+    }
+
+    /// What Validate does in place of `load`.
+    fn check(&self, fields: &[Field]) -> Result<Outcome> {
+        match self.pipeline {
+            Some(pipeline) => pipeline.check(self, fields)?,
+            None => crate::load::check_fields(&self.only_target()?.0, fields)?,
+        }
+        Ok(Outcome { rows: Some(0), ..Outcome::default() })
+    }
+
+    /// Takes a module's raw rows through the pipeline and the masks, and loads them.
     fn load(&self, target: &Target, rows: Box<dyn Rows + '_>) -> Result<Outcome> {
+        match self.pipeline {
+            Some(pipeline) => pipeline.load(self, target, rows),
+            None => self.mask_and_insert(target, rows),
+        }
+    }
+
+    fn mask_and_insert(&self, target: &Target, rows: Box<dyn Rows + '_>) -> Result<Outcome> {
         let (_, masks) = self.only_target()?;
         let rows = SmallBatches::of(rows, self.action.batch_size()?);
         let masks = masks.of_columns(&Mapping::by_name(&target.table, rows.fields())?.names());
@@ -175,14 +223,13 @@ impl Job<'_> {
     fn load_local(&self, sql: &str) -> Result<Outcome> {
         use crate::load::local::LocalRows;
         use crate::pg::cursor::Query;
-        let (table, masks) = self.only_target()?;
+        self.pipeline.inspect(|pipeline| pipeline.note_source_sql(sql));
         if self.only_validates() {
-            crate::load::check_fields(table, Query::plan(sql, None)?.fields())?;
-            return Ok(Outcome { rows: Some(0), ..Outcome::default() });
+            return self.check(Query::plan(sql, None)?.fields());
         }
         let target = self.lock_target()?;
         let query = Query::plan(sql, None)?;
-        let rows = LocalRows::before_masks(query, masks)?;
+        let rows = LocalRows::before_masks(query, self.any_masks()?)?;
         self.load(&target, Box::new(rows))
     }
 }

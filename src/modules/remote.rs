@@ -3,14 +3,15 @@
 use serde_json::Value;
 
 use super::code::{Code, Place, schemas_of};
+use super::pipeline::named_sql;
 use super::{Job, Outcome};
 use crate::action::{self, DataObject, TRUNCATE_BEFORE};
 use crate::catalog::{connections, tables};
 use crate::connection::{Connection, Driver};
 use crate::dialect::{Field, TableName, ident};
 use crate::error::{Error, Result, SqlState};
+use crate::load::Mapping;
 use crate::load::local::MapErrors;
-use crate::load::{self, Mapping};
 use crate::pipeline::{Item, Select};
 use crate::remote::Database;
 use crate::remote::postgres::{RemoteTable, Session};
@@ -33,7 +34,10 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
             "Name the connection that the code runs on, like \"sources\": [{\"connection\": 7}].",
         ));
     };
-    let code = Code::of_action(job.action, *database)?;
+    let mut code = Code::of_action(job.action, *database)?;
+    if let Some(pipeline) = job.pipeline {
+        code = pipeline.mapped(job, *database, code)?;
+    }
     let outcome = match database.map(|connection| (connection, connection.driver())) {
         Some((connection, Driver::Postgres | Driver::Snowflake)) => {
             from_database(job, connection, code.as_ref())
@@ -132,7 +136,7 @@ fn from_database(
     let target = (!job.only_validates()).then(|| job.lock_target()).transpose()?;
     let table = target.as_ref().map_or(&job.only_target()?.0, |target| &target.table);
 
-    let (mut select, whole_table) = match code {
+    let (mut select, mut whole_table) = match code {
         Some(code) => code.select(&mut *session, &schemas_of(job.action)).map_err(on_source)?,
         None => {
             let source = open_source(&mut *session, only_source(job)?).map_err(on_source)?;
@@ -150,25 +154,33 @@ fn from_database(
             )
         }
     };
-    // In the target's order, the tuples need no reshaping here.
-    let mapping = Mapping::by_name(table, &select.fields())?;
-    select.items = mapping
-        .columns()
-        .filter_map(|column| mapping.field_of(column))
-        .map(|index| select.items[index].clone())
-        .collect();
+    let mut computes = false;
+    if let Some(pipeline) = job.pipeline
+        && let Some(extracted) =
+            pipeline.extracted(&select, table, &mut *session).map_err(on_source)?
+    {
+        whole_table = whole_table.filter(|_| extracted.from == select.from);
+        (select, computes) = (extracted, true);
+    }
+    if !job.reshapes() {
+        // In the target's order, the tuples need no reshaping here.
+        let mapping = Mapping::by_name(table, &select.fields())?;
+        select.items = mapping
+            .columns()
+            .filter_map(|column| mapping.field_of(column))
+            .map(|index| select.items[index].clone())
+            .collect();
+    }
+    job.pipeline.inspect(|pipeline| pipeline.note_source_sql(&named_sql(&select)));
 
-    let Some(target) = &target else {
-        load::check_fields(table, &select.portable().fields())?;
-        return Ok(Outcome { rows: Some(0), ..Outcome::default() });
-    };
+    let Some(target) = &target else { return job.check(&select.portable().fields()) };
     let transport = session.transport()?;
-    let rows = session.into_rows(select, whole_table.as_ref(), false).map_err(on_source)?;
+    let rows = session.into_rows(select, whole_table.as_ref(), computes).map_err(on_source)?;
     let outcome = job.load(target, Box::new(MapErrors(rows, on_source)))?;
     Ok(Outcome { transport: Some(transport), ..outcome })
 }
 
-fn open_source(session: &mut dyn Database, source: &DataObject) -> Result<RemoteTable> {
+pub(super) fn open_source(session: &mut dyn Database, source: &DataObject) -> Result<RemoteTable> {
     let table = source.required_table()?;
     let name = TableName {
         schema: table.schema.clone().unwrap_or_else(|| "public".into()),

@@ -12,14 +12,13 @@ pub fn run(routine: &Routine, job: &Job<'_>) -> Result<Outcome> {
     let action = job.action.original.get();
     let call = format!("{}($1::pg_catalog.jsonb)", routine.name.sql());
     let returned = match routine.shape {
-        Shape::Rows if !job.only_validates() => {
-            return job.load_local(&format!(
-                "SELECT * FROM {}({}::pg_catalog.jsonb)",
-                routine.name.sql(),
-                literal(action)
-            ));
-        }
-        Shape::Rows => spi::execute(&format!("SELECT pg_catalog.count(*) FROM {call}"), &[&action])
+        Shape::Rows if !job.only_validates() => return load_rows(routine, job),
+        Shape::Rows => job
+            .pipeline
+            .map_or(Ok(()), |_| load_rows(routine, job).map(drop))
+            .and_then(|()| {
+                spi::execute(&format!("SELECT pg_catalog.count(*) FROM {call}"), &[&action])
+            })
             .map(|()| 0.into())?,
         Shape::Procedure => {
             spi::query::<serde_json::Map<String, Value>>(&format!("CALL {call}"), &[&action])?
@@ -36,4 +35,10 @@ pub fn run(routine: &Routine, job: &Job<'_>) -> Result<Outcome> {
         answer: Some(returned).filter(|answer| answer.is_object() || answer.is_array()),
         ..Outcome::default()
     })
+}
+
+/// For a routine that returns rows.
+pub fn load_rows(routine: &Routine, job: &Job<'_>) -> Result<Outcome> {
+    let action = literal(job.action.original.get());
+    job.load_local(&format!("SELECT * FROM {}({action}::pg_catalog.jsonb)", routine.name.sql()))
 }

@@ -71,7 +71,7 @@ pub fn execute(sql: &str, parameters: Parameters<'_>) -> Result<()> {
 }
 
 /// Runs a statement that reads `spool` by its name.
-pub(super) fn query_over<T: DeserializeOwned>(sql: &str, spool: &Spool) -> Result<Vec<T>> {
+pub fn query_over<T: DeserializeOwned>(sql: &str, spool: &Spool) -> Result<Vec<T>> {
     connected(|| {
         // SAFETY: connected, and the spool outlives the connection.
         unsafe { pg_sys::SPI_register_relation(spool.as_relation()) };

@@ -1,10 +1,18 @@
 //! Builds the SELECT that a load reads.
 
+mod columns;
+pub mod filter;
+pub mod formula;
 mod key;
+pub mod mappings;
 mod masks;
-#[allow(dead_code)]
 mod reading;
+#[allow(dead_code)]
 pub mod ready;
+pub mod route;
+pub mod rules;
+pub mod scope;
+pub mod transform;
 
 pub use key::Key;
 pub use masks::{Mask, Masks};

@@ -45,6 +45,11 @@ pub trait Database {
         Ok(None)
     }
 
+    /// Whether its texts are in UTF-8.
+    fn is_utf8(&self) -> bool {
+        true
+    }
+
     /// Known once a read has started.
     fn transport(&self) -> Result<Transport>;
 

@@ -16,6 +16,7 @@ mod installation;
 mod limits;
 mod manual;
 mod masks;
+mod pipeline;
 mod production;
 mod registered_modules;
 mod remote_module;

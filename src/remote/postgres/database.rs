@@ -40,6 +40,10 @@ impl Database for Session {
         survey::parse(self.run(Statement::Script(query))?.first()).map(Some)
     }
 
+    fn is_utf8(&self) -> bool {
+        self.encoding() == "UTF8"
+    }
+
     fn transport(&self) -> Result<Transport> {
         Session::transport(self)
     }

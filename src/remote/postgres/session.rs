@@ -69,6 +69,10 @@ impl Session {
         self.greeting.is_this_database
     }
 
+    pub(super) fn encoding(&self) -> &str {
+        &self.greeting.encoding
+    }
+
     pub(super) fn major_version(&self) -> u32 {
         self.greeting.version_number / 10_000
     }
