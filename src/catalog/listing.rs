@@ -4,10 +4,10 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Deserializer};
 
-use super::tables::{COLUMNS_QUERY, Kind, TYPE_PARTS_QUERY};
+use super::tables::{COLUMN_DETAILS_QUERY, COLUMNS_QUERY, Kind};
 use crate::dialect::{TableName, array};
 use crate::error::{Error, Result};
-use crate::gate::structure::{Column, add_type_parts};
+use crate::gate::structure::{Column, describe_columns};
 use crate::pg::spi;
 
 pub static LISTING_QUERY: LazyLock<String> = LazyLock::new(|| {
@@ -18,17 +18,15 @@ pub static LISTING_QUERY: LazyLock<String> = LazyLock::new(|| {
 pub fn columns_sql(oid: &str) -> String {
     // Most tables have only these types, which have no parts.
     let plain = "{16,17,20,21,23,25,700,701,1042,1043,1082,1083,1114,1184,1700,2950,3802}";
-    let has_parts = format!(
-        "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND atttypid <> ALL ('{plain}')"
+    let has_details = format!(
+        "SELECT FROM pg_attribute WHERE attrelid = $1 AND attnum > 0 AND (attgenerated <> '' OR atttypid <> ALL ('{plain}'))"
     );
-    format!("json_build_array((\n{COLUMNS_QUERY}), CASE WHEN EXISTS ({has_parts}) THEN (\n{TYPE_PARTS_QUERY}) END)").replace("$1", oid)
+    format!("json_build_array(ARRAY(\n{COLUMNS_QUERY}), CASE WHEN EXISTS ({has_details}) THEN (\n{COLUMN_DETAILS_QUERY}) END)").replace("$1", oid)
 }
 
 pub fn described_columns<'de, D: Deserializer<'de>>(json: D) -> Result<Vec<Column>, D::Error> {
-    let (mut columns, parts) = <(Vec<Column>, Option<_>)>::deserialize(json)?;
-    add_type_parts(&mut columns, || Ok(parts.unwrap_or_default()))
-        .map_err(serde::de::Error::custom)?;
-    Ok(columns)
+    let (rows, details) = <(_, Option<_>)>::deserialize(json)?;
+    describe_columns(rows, || Ok(details.unwrap_or_default())).map_err(serde::de::Error::custom)
 }
 
 /// A relation on either side. The privileges are those of the role that asked.

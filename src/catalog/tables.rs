@@ -7,28 +7,36 @@ use serde::Deserialize;
 use super::snowflake::SnowflakeTable;
 use crate::dialect::{Field, TableName, TableRef, loose_pattern, suggest};
 use crate::error::{Error, Result, SqlState};
-use crate::gate::structure::{Column, add_type_parts};
+use crate::gate::structure::{Column, describe_columns};
 use crate::pg::session::Role;
 use crate::pg::{relation, spi};
 
 pub const COLUMNS_QUERY: &str = include_str!("../../sql/queries/columns.sql");
-pub const TYPE_PARTS_QUERY: &str = include_str!("../../sql/queries/type_parts.sql");
+pub const COLUMN_DETAILS_QUERY: &str = include_str!("../../sql/queries/column_details.sql");
 pub const TABLES_NAMED_QUERY: &str = include_str!("../../sql/queries/tables_named.sql");
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(from = "char")]
 pub enum Kind {
-    #[serde(rename = "r")]
     Plain,
-    #[serde(rename = "p")]
     Partitioned,
-    #[serde(rename = "v")]
     View,
-    #[serde(rename = "m")]
     MaterializedView,
-    #[serde(rename = "f")]
     Foreign,
-    #[serde(other)]
     Other,
+}
+
+impl From<char> for Kind {
+    fn from(relkind: char) -> Self {
+        match relkind {
+            'r' => Self::Plain,
+            'p' => Self::Partitioned,
+            'v' => Self::View,
+            'm' => Self::MaterializedView,
+            'f' => Self::Foreign,
+            _ => Self::Other,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -44,7 +52,7 @@ pub struct Origin {
     pub column: String,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Table {
     pub oid: u32,
     pub name: TableName,
@@ -53,16 +61,12 @@ pub struct Table {
     schema_usable: bool,
     /// By inheritance; partitions do not count.
     pub has_children: bool,
-    /// A view with an INSTEAD OF trigger or rule.
-    inserts_by_itself: bool,
+    may_have_rules: bool,
     /// A column that a view cannot take counts as generated.
-    #[serde(skip)]
     pub columns: Vec<Column>,
     /// One for each column; `None` where a view computes it.
-    #[serde(skip)]
     pub origins: Vec<Option<Origin>>,
     /// Set for a target in Snowflake, which has no OID and is in no catalog here.
-    #[serde(skip)]
     pub snowflake: Option<Rc<SnowflakeTable>>,
 }
 
@@ -108,7 +112,7 @@ impl Table {
             owner: Role::current(),
             schema_usable: true,
             has_children: false,
-            inserts_by_itself: false,
+            may_have_rules: false,
             origins: vec![None; columns.len()],
             columns,
             snowflake: Some(table),
@@ -117,13 +121,25 @@ impl Table {
 
     /// Takes no lock, so a load reads it again once it has one.
     pub fn read(oid: u32) -> Result<Self> {
-        let mut table: Self = spi::catalog(include_str!("../../sql/queries/table.sql"), &[&oid])?
-            .pop()
-            .ok_or_else(relation::dropped)?;
-        table.columns = spi::one(spi::values(spi::catalog(COLUMNS_QUERY, &[&oid])?))?;
-        add_type_parts(&mut table.columns, || {
-            spi::one(spi::values(spi::catalog(TYPE_PARTS_QUERY, &[&oid])?))
-        })?;
+        let class = relation::class(oid)?;
+        let kind = Kind::from(class.kind);
+        let inheritors = "SELECT true AS value FROM pg_inherits WHERE inhparent = $1::oid LIMIT 1";
+        let mut table = Self {
+            oid,
+            name: class.name,
+            kind,
+            owner: class.owner,
+            schema_usable: class.schema_usable,
+            has_children: class.may_have_children
+                && kind != Kind::Partitioned
+                && finds_any(inheritors, oid)?,
+            may_have_rules: class.may_have_rules,
+            columns: describe_columns(spi::values(spi::catalog(COLUMNS_QUERY, &[&oid])?), || {
+                spi::one(spi::values(spi::catalog(COLUMN_DETAILS_QUERY, &[&oid])?))
+            })?,
+            origins: Vec::new(),
+            snowflake: None,
+        };
         if table.kind == Kind::View {
             table.trace_view_columns()?;
         } else {
@@ -138,6 +154,11 @@ impl Table {
 
     fn trace_view_columns(&mut self) -> Result<()> {
         crate::pg::session::check_stack_depth();
+        let inserts_by_itself = finds_any(
+            "SELECT true AS value FROM pg_trigger WHERE tgrelid = $1::oid AND tgtype & 68 = 68  -- INSTEAD OF INSERT
+             UNION ALL SELECT true FROM pg_rewrite WHERE ev_class = $1::oid AND ev_type = '3' AND is_instead",
+            self.oid,
+        )?;
         let mut inner_tables: Vec<Self> = Vec::new();
         for (column, source) in self.columns.iter_mut().zip(relation::view_sources(self.oid)) {
             if let Some((oid, _)) =
@@ -149,9 +170,7 @@ impl Table {
                 let inner = inner_tables.iter().find(|inner| inner.oid == oid)?;
                 inner.columns.iter().zip(&inner.origins).find(|(column, _)| column.number == number)
             });
-            if !self.inserts_by_itself
-                && shown.is_none_or(|(inner, _)| inner.generated_from.is_some())
-            {
+            if !inserts_by_itself && shown.is_none_or(|(inner, _)| inner.generated_from.is_some()) {
                 column.generated_from = Some(Vec::new());
             }
             self.origins.push(shown.and_then(|(_, origin)| origin.clone()));
@@ -160,6 +179,9 @@ impl Table {
     }
 
     pub fn bases(&self) -> Result<Vec<Base>> {
+        if !self.may_have_rules {
+            return Ok(vec![Base { oid: self.oid, has_insert_rules: false }]);
+        }
         spi::catalog(include_str!("../../sql/queries/view_bases.sql"), &[&self.oid])
     }
 
@@ -167,6 +189,10 @@ impl Table {
     pub fn own_rows_sql(&self) -> String {
         format!("{}{}", if self.has_children { "ONLY " } else { "" }, self.name.sql())
     }
+}
+
+fn finds_any(query: &'static str, oid: u32) -> Result<bool> {
+    Ok(!spi::catalog::<spi::Single<bool>>(query, &[&oid])?.is_empty())
 }
 
 impl From<&Column> for Field {

@@ -8,7 +8,7 @@ use crate::dialect::snowflake::{Receiver, SnowflakeType};
 use crate::dialect::{DataType, TableName, find_name, matches_wildcard};
 use crate::error::Result;
 
-/// A column on either side, as `sql/queries/columns.sql` describes it.
+/// A column on either side.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Column {
     pub name: String,
@@ -46,7 +46,7 @@ impl Column {
     }
 }
 
-/// What a column's type is made of, as `sql/queries/type_parts.sql` describes it.
+/// What a column's type is made of.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct TypeParts {
     inner: Option<String>,
@@ -54,19 +54,45 @@ pub struct TypeParts {
     pub names_objects: bool,
 }
 
-/// Fills in `parts` from `look_up`, which most tables can do without.
-pub fn add_type_parts(
-    columns: &mut [Column],
-    look_up: impl FnOnce() -> Result<HashMap<String, TypeParts>>,
-) -> Result<()> {
-    let is_plain = |column: &Column| column.data_type.is_portable();
-    if !columns.iter().all(is_plain) {
-        let mut by_number = look_up()?;
-        for column in columns.iter_mut().filter(|column| !is_plain(column)) {
-            column.parts = by_number.remove(&column.number.to_string()).unwrap_or_default();
+/// A row of `sql/queries/columns.sql`: name, number, type name, type, modifier, generated, readable.
+#[derive(Deserialize)]
+pub struct ColumnRow(String, i16, String, u32, i32, bool, bool);
+
+/// An entry of `sql/queries/column_details.sql`, by the column's number.
+#[derive(Default, Deserialize)]
+pub struct ColumnDetails {
+    #[serde(flatten)]
+    parts: TypeParts,
+    base_type: Option<DataType>,
+    generated_from: Option<Vec<i16>>,
+}
+
+/// Most tables can do without `look_up`, which costs several times as much as the rows.
+pub fn describe_columns(
+    mut rows: Vec<ColumnRow>,
+    look_up: impl FnOnce() -> Result<HashMap<String, ColumnDetails>>,
+) -> Result<Vec<Column>> {
+    let is_plain = |&ColumnRow(.., oid, modifier, generated, _): &ColumnRow| {
+        !generated && DataType { oid, modifier }.is_portable()
+    };
+    let mut details = if rows.iter().all(is_plain) { HashMap::new() } else { look_up()? };
+    rows.sort_by_key(|ColumnRow(_, number, ..)| *number);
+    let column = |ColumnRow(name, number, type_name, oid, modifier, generated, readable)| {
+        let data_type = DataType { oid, modifier };
+        let details = details.remove(&number.to_string()).unwrap_or_default();
+        Column {
+            name,
+            number,
+            type_name,
+            data_type,
+            base_type: details.base_type.unwrap_or(data_type),
+            generated_from: generated.then(|| details.generated_from.unwrap_or_default()),
+            readable,
+            parts: if data_type.is_portable() { TypeParts::default() } else { details.parts },
+            snowflake_type: None,
         }
-    }
-    Ok(())
+    };
+    Ok(rows.into_iter().map(column).collect())
 }
 
 /// Columns that are left out of the comparison and of the SELECT.

@@ -162,13 +162,8 @@ impl Target {
             && Privilege::Insert.on_table(self.table.oid, role)
             && !relation::has_row_security(self.table.oid, role);
         // These keep a table's rows elsewhere, and catch them in the planner.
-        let diverting =
-            "SELECT true AS value FROM pg_extension WHERE extname IN ('citus', 'timescaledb')";
-        Ok(if is_plain && spi::catalog::<spi::Single<bool>>(diverting, &[])?.is_empty() {
-            Loader::Heap
-        } else {
-            Loader::Planner
-        })
+        let is_diverted = [c"citus", c"timescaledb"].into_iter().any(relation::has_extension);
+        Ok(if is_plain && !is_diverted { Loader::Heap } else { Loader::Planner })
     }
 }
 
@@ -183,14 +178,31 @@ fn lock_members(table: &Table, strength: Strength) -> Result<Vec<Member>> {
             }
             locked.insert(oid);
         }
-        let members: Vec<Member> =
-            spi::catalog(include_str!("../../sql/queries/members.sql"), &[&table.oid])?;
+        let members = members(table.oid)?;
         let new = members.iter().filter(|member| !locked.contains(&member.oid));
         unlocked = new.map(|member| (member.oid, member.kind)).collect();
         if unlocked.is_empty() {
             return Ok(members);
         }
     }
+}
+
+fn members(oid: u32) -> Result<Vec<Member>> {
+    let class = relation::class(oid)?;
+    let kind = Kind::from(class.kind);
+    if kind != Kind::Plain || class.may_have_triggers {
+        return spi::catalog(include_str!("../../sql/queries/members.sql"), &[&oid]);
+    }
+    Ok(vec![Member {
+        oid,
+        kind,
+        is_heap: class.is_heap,
+        has_indexes: class.may_have_indexes,
+        has_triggers: false,
+        has_insert_triggers: false,
+        has_key_triggers: false,
+        has_deferrable_index: false,
+    }])
 }
 
 #[derive(Clone, Copy)]

@@ -22,6 +22,9 @@ struct Sequence {
 
 /// Only ever forwards, because another table may draw from the same sequence.
 pub fn advance(table: &Table) -> Result<()> {
+    if !relation::may_use_sequences(table.oid) {
+        return Ok(());
+    }
     let query = include_str!("../../sql/queries/sequences.sql");
     spi::catalog::<Sequence>(query, &[&table.oid])?.iter().try_for_each(|sequence| {
         furthest_key(table, sequence)?.map_or(Ok(()), |key| move_past(sequence, key))

@@ -34,6 +34,7 @@ bind! {
     ) -> *mut ResultRelInfo;
     pub fn ExecCleanupTupleRouting(modify: *mut pg_sys::ModifyTableState, routing: Routing);
     pub fn ExecComputeStoredGenerated(target: *mut ResultRelInfo, state: *mut EState, slot: *mut TupleTableSlot, command: pg_sys::CmdType::Type);
+    pub fn has_superclass(table: Oid) -> bool;
     pub fn CheckTableForSerializableConflictIn(relation: pg_sys::Relation);
     pub fn toast_flatten_tuple(tuple: pg_sys::HeapTuple, descriptor: pg_sys::TupleDesc) -> pg_sys::HeapTuple;
 }
@@ -47,6 +48,22 @@ pub fn may_use_server(server: Oid, role: Oid) -> bool {
         let verdict = pg_sys::object_aclcheck(
             pg_sys::ForeignServerRelationId,
             server,
+            role,
+            pg_sys::ACL_USAGE.into(),
+        );
+        verdict == pg_sys::AclResult::ACLCHECK_OK
+    }
+}
+
+pub fn may_use_schema(schema: Oid, role: Oid) -> bool {
+    // SAFETY: a catalog look-up.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let verdict = pg_sys::pg_namespace_aclcheck(schema, role, pg_sys::ACL_USAGE);
+        #[cfg(not(feature = "pg15"))]
+        let verdict = pg_sys::object_aclcheck(
+            pg_sys::NamespaceRelationId,
+            schema,
             role,
             pg_sys::ACL_USAGE.into(),
         );

@@ -4,7 +4,7 @@ use pgrx::pg_sys::{self, Oid};
 
 use super::locks::Strength;
 use super::session::Role;
-use super::{list, text};
+use super::{compat, list, text};
 use crate::dialect::TableName;
 use crate::error::{Error, Result, SqlState};
 
@@ -18,8 +18,8 @@ pub fn find(table: &TableName) -> Option<u32> {
     (oid != Oid::INVALID).then(|| oid.into())
 }
 
-pub fn owner(table: u32) -> Result<Role> {
-    // SAFETY: the cache entry is a pg_class row, and is released.
+fn class_row(table: u32) -> Result<pg_sys::FormData_pg_class> {
+    // SAFETY: the cache entry is a pg_class row, which is copied and released.
     unsafe {
         let row = pg_sys::SearchSysCache1(
             pg_sys::SysCacheIdentifier::RELOID as i32,
@@ -28,10 +28,72 @@ pub fn owner(table: u32) -> Result<Role> {
         if row.is_null() {
             return Err(dropped());
         }
-        let owner = (*pg_sys::GETSTRUCT(row).cast::<pg_sys::FormData_pg_class>()).relowner;
+        let class = pg_sys::GETSTRUCT(row).cast::<pg_sys::FormData_pg_class>().read();
         pg_sys::ReleaseSysCache(row);
-        Ok(Role(owner.into()))
+        Ok(class)
     }
+}
+
+pub fn owner(table: u32) -> Result<Role> {
+    Ok(Role(class_row(table)?.relowner.into()))
+}
+
+/// A relation's row of pg_class. It comes from the cache, and its flags spare most catalog queries.
+/// A flag that is set may be out of date; one that is clear is certain.
+pub struct Class {
+    pub name: TableName,
+    pub kind: char,
+    pub owner: Role,
+    /// For the current role.
+    pub schema_usable: bool,
+    pub is_heap: bool,
+    pub may_have_children: bool,
+    pub may_have_indexes: bool,
+    pub may_have_rules: bool,
+    pub may_have_triggers: bool,
+}
+
+pub fn class(table: u32) -> Result<Class> {
+    // SAFETY: catalog look-ups on an up-to-date cache. Both names are C strings.
+    unsafe {
+        pg_sys::AcceptInvalidationMessages();
+        let row = class_row(table)?;
+        let schema =
+            text::optional(pg_sys::get_namespace_name(row.relnamespace)).ok_or_else(dropped)?;
+        Ok(Class {
+            name: TableName {
+                schema,
+                name: text::optional(row.relname.data.as_ptr()).unwrap_or_default(),
+            },
+            kind: char::from(row.relkind as u8),
+            owner: Role(row.relowner.into()),
+            schema_usable: compat::may_use_schema(row.relnamespace, Role::current().oid()),
+            is_heap: row.relam == pg_sys::HEAP_TABLE_AM_OID,
+            may_have_children: row.relhassubclass,
+            may_have_indexes: row.relhasindex,
+            may_have_rules: row.relhasrules,
+            may_have_triggers: row.relhastriggers,
+        })
+    }
+}
+
+/// False if certainly no sequence numbers a column of this table, which the caller has written.
+pub fn may_use_sequences(table: u32) -> bool {
+    let relation = Relation::open(table, Strength::Read);
+    // SAFETY: the descriptor belongs to the open relation.
+    unsafe {
+        (*(*relation.0).rd_att)
+            .constr
+            .as_ref()
+            .is_some_and(|constraints| constraints.num_defval > 0)
+            || !pg_sys::getOwnedSequences(table.into()).is_null()
+            || compat::has_superclass(table.into())
+    }
+}
+
+pub fn has_extension(name: &std::ffi::CStr) -> bool {
+    // SAFETY: a catalog look-up.
+    unsafe { pg_sys::get_extension_oid(name.as_ptr(), true) != Oid::INVALID }
 }
 
 pub fn dropped() -> Error {

@@ -4,12 +4,14 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Session, Statement};
-use crate::catalog::tables::{COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY, TYPE_PARTS_QUERY};
+use crate::catalog::tables::{
+    COLUMN_DETAILS_QUERY, COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY,
+};
 use crate::dialect::{
     CATALOG_PATH, Fragment, TableName, TableRef, literal, loose_pattern, user_path,
 };
 use crate::error::{Error, Result, SqlState};
-use crate::gate::structure::{Column, add_type_parts};
+use crate::gate::structure::{Column, describe_columns};
 use crate::pg::progress::Amount;
 
 pub(super) const SURVEY_QUERY: &str = include_str!("../../../sql/queries/survey.sql");
@@ -134,21 +136,24 @@ impl RemoteTable {
         };
         let from = from_sql(name, only);
         let path = user_path(&[&name.schema]);
-        let catalog = [COLUMNS_QUERY, SURVEY_QUERY].map(|query| filled(query, &oid));
+        let catalog = [SURVEY_QUERY, COLUMNS_QUERY].map(|query| filled(query, &oid));
         let has_rows = format!("SELECT EXISTS (SELECT FROM {from})");
 
         let (values, locked) = begin_locked(session, &path, &from, &catalog, &[has_rows], &[])?;
 
-        let mut columns: Vec<Column> = parse(values.first())?;
-        add_type_parts(&mut columns, || {
-            let query = filled(TYPE_PARTS_QUERY, &oid);
+        let mut values = values.iter().peekable();
+        let facts = parse(values.next())?;
+        let rows = std::iter::from_fn(|| values.next_if(|value| value.starts_with('[')));
+        let rows = rows.map(|row| parse(Some(row))).collect::<Result<_>>()?;
+        let columns = describe_columns(rows, || {
+            let query = filled(COLUMN_DETAILS_QUERY, &oid);
             let script = format!(
                 "SET LOCAL search_path = {CATALOG_PATH}; {query}; SET LOCAL search_path = {path}"
             );
             parse(session.run(Statement::Script(script))?.first())
         })?;
-        let has_rows = values.get(2).is_some_and(|value| value == "t");
-        Ok(Self { has_rows, ..Self::new(name, only, columns, &parse(values.get(1))?, locked) })
+        let has_rows = values.next().is_some_and(|value| value == "t");
+        Ok(Self { has_rows, ..Self::new(name, only, columns, &facts, locked) })
     }
 
     /// It counts as having rows.

@@ -1,5 +1,5 @@
--- What the column types of relation $1 are made of, at any depth: a domain's base, an array's
--- element, a range's subtype and a composite's fields. It runs here and on production alike.
+-- For each column of relation $1: what it is generated from, the type beneath its domain, and all
+-- that its type is made of. It runs here and on production alike.
 WITH RECURSIVE part(number, place, label, type, modifier) AS (
     SELECT attnum, '{}'::int[], ''::name, atttypid, atttypmod
     FROM pg_attribute WHERE attrelid = $1::oid AND attnum > 0 AND NOT attisdropped
@@ -23,6 +23,14 @@ FROM (
     SELECT number, json_build_object(
         'inner', string_agg(ltrim(label || ' ' || format_type(type, modifier)), ', ' ORDER BY place)
                  FILTER (WHERE place <> '{}'),
-        'names_objects', bool_or(type < 10000 AND format_type(type, NULL) LIKE 'reg%')) AS parts
+        'names_objects', bool_or(type < 10000 AND format_type(type, NULL) LIKE 'reg%'),
+        'base_type', (
+            SELECT json_build_object('oid', t.typbasetype::int8, 'modifier', t.typtypmod)
+            FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid AND t.typtype = 'd'
+            WHERE a.attrelid = $1::oid AND a.attnum = number),
+        -- pg_depend files these differently from version to version; the expression itself does not.
+        'generated_from', ARRAY(
+            SELECT (regexp_matches(d.adbin::text, ':varattno ([0-9]+)', 'g'))[1]::int2
+            FROM pg_attrdef d WHERE d.adrelid = $1::oid AND d.adnum = number)) AS parts
     FROM part GROUP BY number
 ) AS described
