@@ -16,7 +16,7 @@ pub struct Contender {
     pub load: Box<dyn Fn(&Session)>,
 }
 
-fn peer(name: &str, table: &str, load: impl Fn(&Session) + 'static) -> Contender {
+pub fn peer(name: &str, table: &str, load: impl Fn(&Session) + 'static) -> Contender {
     Contender {
         name: name.to_owned(),
         is_peer: true,

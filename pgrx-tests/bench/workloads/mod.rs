@@ -5,6 +5,7 @@ mod masked_customer;
 mod memory;
 mod small_table;
 mod snowflake;
+mod sources;
 
 use crate::contenders::Contender;
 use crate::measure::Cost;
@@ -20,6 +21,8 @@ pub const ALL: &[(&str, SetUp)] = &[
     ("masked_customer", masked_customer::set_up),
     ("memory", memory::set_up),
     ("snowflake", snowflake::set_up),
+    ("csv", sources::csv),
+    ("paged_service", sources::paged_service),
 ];
 
 /// Sentences for below the table, from the costs in the contenders' order.
