@@ -29,6 +29,8 @@ enum Takes {
     Url,
     Urls,
     Encoding,
+    /// The way to a JSON member. Each level of it takes stack.
+    Member,
     /// One ASCII character, which may be white space.
     Character,
     Flag,
@@ -126,7 +128,7 @@ const SPECS: &[Spec] = &[
     of(WEB, "proxy", Takes::Url),
     of(HTTP, "other_hosts", Takes::Urls),
     of(HTTP, "token_header", Takes::Text),
-    of(HTTP, "next_link", Takes::Text),
+    of(HTTP, "next_link", Takes::Member),
     of(HTTP, "next_parameter", Takes::Text),
     of(HTTP, "page_size", Takes::Number(1, 1_000_000)),
     of(FILE_OR_HTTP, "format", Takes::OneOf(&["csv", "json", "jsonl"])),
@@ -139,7 +141,7 @@ const SPECS: &[Spec] = &[
     of(FILE_OR_HTTP, "decimal_separator", Takes::OneOf(&[".", ","])),
     of(FILE_OR_HTTP, "date_order", Takes::OneOf(&["DMY", "MDY", "YMD"])),
     of(FILE_OR_HTTP, "first_year", Takes::Number(1, 9900)),
-    of(FILE_OR_HTTP, "records", Takes::Text),
+    of(FILE_OR_HTTP, "records", Takes::Member),
     of(SNOWFLAKE, "account", Takes::Text),
     of(SNOWFLAKE, "database", Takes::Text),
     of(SNOWFLAKE, "warehouse", Takes::Text),
@@ -305,6 +307,10 @@ fn clean(spec: &Spec, given: &str) -> Result<String> {
         Takes::Text | Takes::Path => {
             (!value.is_empty(), "Give a value, or drop the option.".into())
         }
+        Takes::Member => (
+            (1..=200).contains(&value.len()),
+            "Write it like data.items, in at most 200 bytes.".into(),
+        ),
         Takes::Directory => (value.starts_with('/'), "Write an absolute path.".into()),
         Takes::Url | Takes::Urls => (
             if matches!(spec.takes, Takes::Url) { is_url(value) } else { items(value).all(is_url) },

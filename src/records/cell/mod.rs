@@ -327,14 +327,13 @@ impl Problem {
     fn at(self, records: &dyn Records, Wanted { column, kind }: Wanted, cell: Cell<'_>) -> Error {
         let name = records.names().get(column).map_or("", String::as_str);
         let place = format!("{}, column \"{name}\"", records.place());
-        let notation = match kind {
-            _ if kind.is_number() => {
-                "The option decimal_separator says how numbers are written, as . or ,"
-            }
-            _ if kind.is_moment() => {
-                "The option date_order says how dates are written, as DMY, MDY or YMD"
-            }
-            _ => "Correct the value, or load the column as text",
+        let notation = match kind.is_number() {
+            true => "Set the option decimal_separator to \".\" or \",\"",
+            false => "Set the option date_order to DMY, MDY or YMD",
+        };
+        let others = match kind.is_number() || kind.is_moment() {
+            true => format!(" {notation} if that is what is misread."),
+            false => String::new(),
         };
         let invalid = if kind.is_moment() || kind == Kind::Time { *b"22007" } else { *b"22P02" };
         let (state, problem, hint) = match self {
@@ -343,7 +342,7 @@ impl Problem {
             Self::Malformed => (
                 invalid,
                 format!("the value is not {}", kind.noun()),
-                format!("{notation}. If the value stands for NULL, name it in the option null_text."),
+                format!("Correct the value, or name it in the option null_text if it stands for NULL.{others}"),
             ),
             Self::OutOfRange => (*b"22003", "the number is out of the column's range".into(), "Give the column a wider type.".into()),
             Self::TooLong => (*b"22001", "the text is too long for the column".into(), "Give the column a wider type.".into()),

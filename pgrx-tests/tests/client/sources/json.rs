@@ -61,6 +61,7 @@ fn damaged_json_is_refused_at_its_line() {
         ("[1, 2]", "expected a JSON object"),
         ("{\"data\": [{\"id\": 1}], \"rows\": [{\"id\": 2}]}", "records"),
         ("{\"list\": [{\"id\": 1}]}", "records"),
+        ("{}", "without keys"),
         ("", "it is empty"),
         (&deep, "ends too early"),
     ];

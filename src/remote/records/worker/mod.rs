@@ -106,8 +106,17 @@ impl Open {
         let mut open = Self { address, origin, format, expected, names };
         let mut records = open.sample()?;
         // JSON names its columns as it goes.
-        while format != Format::Csv && records.advance()? {}
+        let mut has_records = false;
+        while format != Format::Csv && records.advance()? {
+            has_records = true;
+        }
         open.names = records.names().to_vec();
+        if has_records && open.names.is_empty() {
+            let message = format!("{} has only objects without keys", open.label());
+            return Err(Error::new(SqlState::UNDEFINED_COLUMN, message)
+                .with_hint("An empty array stands for no rows.")
+                .quoting_no_value());
+        }
         Ok(open)
     }
 

@@ -154,13 +154,13 @@ fn member<'a>(members: &Members<'a>, path: &str) -> Option<&'a RawValue> {
 }
 
 /// A link or a cursor, or `None` for what services write on their last page.
-fn text_of(value: &RawValue) -> Option<String> {
+fn text_of(mut value: &RawValue) -> Option<String> {
+    if value.get().starts_with('{') {
+        let members: Members<'_> = serde_json::from_str(value.get()).ok()?;
+        value = ["href", "link", "url"].iter().find_map(|key| members.get(*key))?;
+    }
     match value.get() {
         "null" | "false" | "\"\"" => None,
-        object if object.starts_with('{') => {
-            let members = serde_json::from_str(object).ok()?;
-            ["href", "link", "url"].iter().find_map(|key| text_of(member(&members, key)?))
-        }
         other => Some(serde_json::from_str(other).unwrap_or_else(|_| other.to_owned())),
     }
 }

@@ -189,10 +189,11 @@ impl Service {
                 .map_err(|error| {
                     if error.message.starts_with(label) { error } else { error.about(label) }
                 })?;
-            // After 301 and 302 a browser would drop the body, and so ask something else.
+            // After a POST, a 302 does not say whether to send the body again.
             match (page.status, location) {
                 (303, Some(location)) => (url, body) = (location, None),
-                (301 | 302 | 307 | 308, Some(location)) => url = location,
+                (302, Some(location)) if body.is_none() => url = location,
+                (301 | 307 | 308, Some(location)) => url = location,
                 _ => return Ok(page),
             }
         }
