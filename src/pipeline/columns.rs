@@ -3,6 +3,7 @@
 use super::scope::{Parser, Scope, Variable, find_field, invalid};
 use crate::action::parameters::{Context, references, token_starts};
 use crate::action::transforms::{ColumnType, WrittenColumn};
+use crate::dialect::shape::words;
 use crate::dialect::{
     Field, Fragment, find_name, fold_key, ident, list, literal, same_name, suggest,
 };
@@ -38,6 +39,17 @@ pub enum Operation {
     Sql(Fragment),
 }
 
+/// What a rule wants of a column, for a source that has no types of its own.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Use {
+    /// Its values go on, to the column of this name.
+    Becomes(String),
+    /// It is taken apart or compared as it is written.
+    Text,
+    /// SQL of the user's reads it.
+    Computed,
+}
+
 #[derive(Clone, Debug)]
 pub struct ColumnRule {
     pub path: String,
@@ -60,6 +72,29 @@ impl ColumnRule {
     /// The column that it reads, or takes the place of.
     pub fn source(&self) -> &str {
         self.source.as_ref().unwrap_or(&self.target)
+    }
+
+    /// Every name that may be a column which it reads.
+    pub fn uses(&self) -> Vec<(String, Use)> {
+        let own = |how| vec![(self.source().to_owned(), how)];
+        let names = match &self.operation {
+            Operation::Copy | Operation::Trim | Operation::Replace(..) => {
+                return own(Use::Becomes(self.target.clone()));
+            }
+            Operation::Lookup(sql) | Operation::Multiply(sql) | Operation::Math(sql) => {
+                sql.parts.iter().map(|(_, name)| name.clone()).collect()
+            }
+            Operation::Sql(expression) => words(expression.text()),
+            _ => return own(Use::Text),
+        };
+        let replaced = [self.source().to_owned()];
+        let is_replaced = |name: &String| same_name(name, self.source());
+        // A column that it replaces need not fit the target, and one that it only reads does.
+        let how = |name: String| match is_replaced(&name) {
+            true => (name, Use::Computed),
+            false => (name.clone(), Use::Becomes(name)),
+        };
+        names.into_iter().chain(replaced).map(how).collect()
     }
 
     /// Its value in terms of `fields`. `to_text` says that it is bound for a text column.

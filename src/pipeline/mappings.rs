@@ -2,6 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
+use super::columns::Use;
 use super::formula::{Formula, Part, Server};
 use super::rules::{Kind, Rule};
 use super::scope::{Parser, Scope, find_field, invalid};
@@ -106,6 +107,20 @@ impl Mappings {
     /// Whether it only reworks each row of one source, which can be done anywhere.
     pub fn is_row_by_row(&self) -> bool {
         self.sources.len() == 1 && self.template.is_none()
+    }
+
+    /// A part of a key is read as text: a type guessed from one file could differ in the next.
+    pub fn uses(&self) -> Vec<(String, Use)> {
+        let mut uses = Vec::new();
+        for Attribute { target, formula, claims } in &self.attributes {
+            let columns: Vec<&String> = claims.iter().flat_map(|claim| &claim.columns).collect();
+            let how = match (formula, columns.len()) {
+                (Formula::Concat, 1) => Use::Becomes(target.clone()),
+                _ => Use::Text,
+            };
+            uses.extend(columns.into_iter().map(|column| (column.clone(), how.clone())));
+        }
+        uses
     }
 
     /// The SELECT over `relations`, one for each source, and a probe that must compile too.

@@ -1,6 +1,6 @@
 //! Builds the SELECT that a load reads.
 
-mod columns;
+pub mod columns;
 pub mod filter;
 pub mod formula;
 mod key;

@@ -1,6 +1,6 @@
 //! A transform as a SELECT over the columns that the step before gave.
 
-use super::columns::{ColumnRule, ColumnSql, Operation};
+use super::columns::{ColumnRule, ColumnSql, Operation, Use};
 use super::scope::{Scope, invalid};
 use crate::action::transforms::{ColumnPolicy, WrittenTransform};
 use crate::dialect::{Field, Fragment, find_name, ident, list, same_name};
@@ -117,6 +117,10 @@ impl Transform {
     /// Whether it does more than rename the table.
     pub fn changes_rows(&self) -> bool {
         !self.rules.is_empty()
+    }
+
+    pub fn uses(&self) -> Vec<(String, Use)> {
+        self.rules.iter().flat_map(ColumnRule::uses).collect()
     }
 
     /// `is_text` says whether the target's column of that name is of a text type.

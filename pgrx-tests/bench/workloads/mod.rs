@@ -3,6 +3,7 @@
 mod lineitem;
 mod masked_customer;
 mod memory;
+mod pipeline;
 mod small_table;
 mod snowflake;
 mod sources;
@@ -23,6 +24,9 @@ pub const ALL: &[(&str, SetUp)] = &[
     ("snowflake", snowflake::set_up),
     ("csv", sources::csv),
     ("paged_service", sources::paged_service),
+    ("extract_transforms", pipeline::extract),
+    ("mappings", pipeline::mappings),
+    ("load_transforms", pipeline::load),
 ];
 
 /// Sentences for below the table, from the costs in the contenders' order.

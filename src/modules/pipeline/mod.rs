@@ -19,8 +19,9 @@ use crate::catalog::tables::Table;
 use crate::dialect::Field;
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::MapErrors;
-use crate::load::{self, Target};
+use crate::load::{self, Load, Target};
 use crate::pipeline::Masks;
+use crate::pipeline::columns::Use;
 use crate::pipeline::filter::Filter;
 use crate::pipeline::mappings::Mappings;
 use crate::pipeline::route::{Flow, NearMiss, Route, Step, Trace, Traced};
@@ -110,6 +111,12 @@ impl Pipeline {
         !self.flow.branches.is_empty() || self.stages(&self.flow).iter().any(reshapes)
     }
 
+    /// What the steps want of the module's columns.
+    pub(super) fn uses(&self) -> Vec<(String, Use)> {
+        let mapped = self.mappings.iter().flat_map(|(_, mappings)| mappings.uses());
+        mapped.chain(self.flow.uses()).collect()
+    }
+
     fn note_sql(&self, trace: usize, runs_on: &'static str, sql: &str) {
         if let Some(trace) = self.report.borrow_mut().steps.get_mut(trace) {
             (trace.runs_on, trace.sql) = (Some(runs_on), Some(sql.into()));
@@ -159,22 +166,23 @@ impl Pipeline {
             && !self.watches_rows()
     }
 
-    /// Snowflake takes a load in one statement, which no rollback here undoes.
-    fn refuse_portions_for_snowflake(&self, job: &Job<'_>) -> Result<()> {
-        match job.targets.iter().find(|(table, _)| table.snowflake.is_some() && !self.can_stream()) {
+    /// Snowflake takes a load in one statement at its end, and so cannot tell of single rows.
+    fn refuse_watching_snowflake(&self, job: &Job<'_>) -> Result<()> {
+        match job.targets.iter().find(|(table, _)| table.snowflake.is_some() && self.watches_rows())
+        {
             None => Ok(()),
             Some((table, _)) => Err(Error::new(
                 SqlState::FEATURE_NOT_SUPPORTED,
                 format!("this pipeline cannot load the Snowflake table {}", table.name),
             )
-            .with_detail("It has several branches, a filter that may fail, or one for after_write or on_error.")
+            .with_detail("It has a filter for after_write or on_error.")
             .with_hint("Load a local table through it, and Snowflake from that table.")),
         }
     }
 
     /// Fails as a load of such fields would, without a row, and notes each step's SQL.
     pub(super) fn check(&self, job: &Job<'_>, fields: &[Field]) -> Result<()> {
-        self.refuse_portions_for_snowflake(job)?;
+        self.refuse_watching_snowflake(job)?;
         let stages = Stages::new(self, job);
         let tables: Vec<&Table> = job.targets.iter().map(|(table, _)| table).collect();
         batches::Branch::prepare(
@@ -194,10 +202,23 @@ impl Pipeline {
         rows: Box<dyn Rows + '_>,
     ) -> Result<Outcome> {
         let stages = Stages::new(self, job);
-        let rows = Box::new(MapErrors(rows, |error| stages.conceal(error)));
+        let mut rows = Box::new(MapErrors(rows, |error| stages.conceal(error)));
+        // An empty JSON list names no columns, so no step could compile.
+        if rows.fields().is_empty()
+            && job.preview.is_none()
+            && !rows.next_batch(&mut Batch::default())?
+        {
+            Load::begin(&job.lock_all_targets(target.clone())?)?.finish()?;
+            return Ok(Outcome { rows: Some(0), ..Outcome::default() });
+        } else if rows.fields().is_empty() {
+            return Err(crate::action::invalid(
+                "the source's rows have no columns",
+                "Select some.",
+            ));
+        }
         // A preview shows the first branch, and leaves errors to the user.
         if !self.can_stream() && job.preview.is_none() {
-            self.refuse_portions_for_snowflake(job)?;
+            self.refuse_watching_snowflake(job)?;
             return batches::load(&stages, target, rows);
         }
         // The masks would hide from an error which step it came from, so the first word counts.

@@ -10,6 +10,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::parser::Selection;
 use crate::pipeline::Masks;
+use crate::pipeline::columns::Use;
 use crate::records::{find_column, name_key};
 use crate::remote::records::{Heading, Source};
 
@@ -33,13 +34,15 @@ struct Planner<'a> {
 }
 
 impl Plan {
-    /// `names` are those by which the code may read the source.
+    /// `names` are those by which the code may read the source. `uses` are a pipeline's, if
+    /// one is to reshape the columns.
     pub fn new(
         source: &mut Source,
         table: &Table,
         masks: &Masks,
         code: Option<(&Fragment, Selection)>,
         names: &[&str],
+        uses: &[(String, Use)],
     ) -> Result<Self> {
         let targets = table.columns.iter().map(|column| column.name.as_str()).collect();
         let planner = Planner { table, masks, targets };
@@ -51,6 +54,12 @@ impl Plan {
         let mut plan = match code {
             // An empty JSON list names no columns, so no code could compile.
             _ if source.heading.names.is_empty() => Self::direct(Vec::new(), true),
+            None if !uses.is_empty() => return planner.reshaped(source, uses),
+            Some((_, selection))
+                if !uses.is_empty() && only_lists(&selection) && selection.has_star =>
+            {
+                return planner.reshaped(source, uses);
+            }
             None => planner.whole(&source.heading)?,
             Some((_, selection)) if only_lists(&selection) => match selection.has_star {
                 true => planner.whole(&source.heading)?,
@@ -144,6 +153,46 @@ impl Planner<'_> {
             .map(|column| column.name.clone())
             .collect();
         Ok(Plan { unfilled, ..Plan::direct(columns, !heading.is_odata) })
+    }
+
+    /// For a pipeline: under the names that its rules use, and the others as `whole` reads them.
+    fn reshaped(&self, source: &mut Source, uses: &[(String, Use)]) -> Result<Plan> {
+        let (names, text) = (source.heading.names.clone(), DataType::of(&Type::TEXT));
+        let (mut columns, mut suggested) = (Vec::new(), None);
+        for (index, own) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
+            let key = name_key(own);
+            let means_it = |(name, _): &&(String, Use)| {
+                name_key(name) == key
+                    && find_column(name, &names).is_ok_and(|found| found == Some(index))
+            };
+            let wanted: Vec<&(String, Use)> = uses.iter().filter(means_it).collect();
+            // Text can still become anything else.
+            let wanted = wanted.iter().find(|(_, how)| *how == Use::Text).or(wanted.first());
+            let declared =
+                source.heading.declared.as_ref().and_then(|types| types.get(index).copied());
+            let target = match wanted {
+                Some((_, Use::Becomes(name))) => self.target(name)?,
+                Some(_) => None,
+                None => self.target(own)?,
+            };
+            let data_type = match (target, wanted) {
+                (Some(target), _) => {
+                    self.type_for(&source.heading, index, target).without_length_limit()
+                }
+                (None, None) if source.heading.is_odata => continue,
+                (None, None | Some((_, Use::Text))) => declared.unwrap_or(text),
+                (None, Some(_)) => {
+                    let types = suggested.map_or_else(|| source.types(), Ok)?;
+                    let data_type = types.get(index).copied().unwrap_or(text);
+                    suggested = Some(types);
+                    data_type
+                }
+            };
+            let name =
+                wanted.map(|(name, _)| name).or(target.map(|target| &target.name)).unwrap_or(own);
+            columns.push((index, Field { name: as_identifier(name).into(), data_type }));
+        }
+        Ok(Plan::direct(columns, !source.heading.is_odata))
     }
 
     /// For code that only picks and renames columns.

@@ -16,7 +16,6 @@ use crate::connection::{Connection, Driver};
 use crate::dialect::{DataType, Field, Fragment, Type, list};
 use crate::error::Result;
 use crate::load::local::{LocalRows, MapErrors};
-use crate::load::{self};
 use crate::pg::tuples::{self, Spool};
 use crate::pg::{self, catch, parser};
 use crate::records::stem;
@@ -88,17 +87,22 @@ fn from_table(job: &Job<'_>, address: Address) -> Result<Outcome> {
         return validated(job, &[]);
     }
 
-    let on_source = |error| masks.conceal(error);
+    let any_masks = job.any_masks()?;
+    let on_source = |error| any_masks.conceal(error);
     let expected = table.columns.iter().map(|column| column.name.clone());
     let selected = selection.iter().flat_map(|selection| &selection.columns);
-    let expected = expected.chain(selected.map(|(column, _)| column.clone())).collect();
+    let uses = job.pipeline.map(|pipeline| pipeline.uses()).unwrap_or_default();
+    let expected = expected
+        .chain(selected.map(|(column, _)| column.clone()))
+        .chain(uses.iter().map(|(name, _)| name.clone()))
+        .collect();
     // Before the source is asked: a caller who may not load must not send a POST either.
     let target = (!job.only_validates()).then(|| job.lock_target()).transpose()?;
     let table = target.as_ref().map_or(table, |target| &target.table);
     let mut source = Source::open(address, expected).map_err(on_source)?;
     let outline = code.as_ref().map(|code| &code.query).zip(selection);
     let Plan { columns, takes_all, runs_code, unfilled } =
-        Plan::new(&mut source, table, masks, outline, &names).map_err(on_source)?;
+        Plan::new(&mut source, table, masks, outline, &names, &uses).map_err(on_source)?;
     if !unfilled.is_empty() {
         pg::notice(format!("{} has no column for {}", source.heading.label, list(&unfilled)));
     }
@@ -128,7 +132,7 @@ fn query(
     fields: &[Field],
     start: impl FnOnce() -> Result<Box<dyn Rows>>,
 ) -> Result<Outcome> {
-    let (_, masks) = job.only_target()?;
+    let masks = job.any_masks()?;
     let spool = Spool::spilling(fields);
     let query = code.plan_over(&spool, names)?;
     if job.only_validates() {
@@ -152,7 +156,10 @@ fn query(
 
 /// What Validate answers, if the target can take `fields`.
 fn validated(job: &Job<'_>, fields: &[Field]) -> Result<Outcome> {
-    load::check_fields(&job.only_target()?.0, fields)?;
+    // Without a column, there is nothing to compile the pipeline for.
+    if !fields.is_empty() {
+        job.check(fields)?;
+    }
     let column =
         |field: &Field| json!({"name": field.name, "type": tuples::type_name(field.data_type)});
     let connection = job.source_databases.iter().flatten().next().map(|source| &source.name);

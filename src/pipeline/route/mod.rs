@@ -5,6 +5,7 @@ use std::collections::HashSet;
 
 use serde::Serialize;
 
+use super::columns::Use;
 use super::filter::{Effect, Filter, Function};
 use super::rules::{Event, Kind, Pattern, Router, Rule, WrittenFilter};
 use super::scope::{Scope, invalid};
@@ -394,6 +395,17 @@ impl<'a> Builder<'a> {
 }
 
 impl Flow {
+    /// What its transforms want of the columns, in their order.
+    pub fn uses(&self) -> Vec<(String, Use)> {
+        let transforms = self.steps.iter().flat_map(|step| match step {
+            Step::Extract(transforms) => transforms.as_slice(),
+            Step::Transform(transform) => std::slice::from_ref(transform),
+            _ => &[],
+        });
+        let own = transforms.flat_map(|(_, transform)| transform.uses());
+        own.chain(self.branches.iter().flat_map(Self::uses)).collect()
+    }
+
     fn of(first: Option<Step>, mut then: Vec<Self>) -> Self {
         let table = then.first().map_or(0, |flow| flow.table);
         let mut flow = match then.len() {

@@ -53,6 +53,21 @@ fn a_row_gets_the_masks_of_the_table_that_it_lands_in() {
 }
 
 #[test]
+fn a_preview_shows_the_first_tables_rows_and_tells_no_filter() {
+    let warehouse = masking();
+    create_notebook(&warehouse);
+    add_filter(&warehouse, "split", "customer", "'id > 1', redirect_to => 'other'");
+    add_filter(&warehouse, "failed", "*", "routine => 'note(jsonb)', event => 'on_failure'");
+    let action =
+        dsgate_tests::literal(&transformed("load", sql("name", "upper(name)")).to_string());
+    let rows = warehouse.dev.rows(&format!(
+        "SELECT r ->> 'name', r ->> 'email' FROM dsgate.preview({action}) AS p (r)"
+    ));
+    assert_eq!(rows, ["ADA|ad*"]);
+    assert_eq!(warehouse.dev.count("notes") + warehouse.dev.count("stage.other"), 0);
+}
+
+#[test]
 fn no_error_warning_or_reject_quotes_a_raw_value() {
     let warehouse = masking();
     create_notebook(&warehouse);

@@ -3,6 +3,7 @@
 mod csv;
 mod files;
 mod json;
+mod pipeline;
 mod sap;
 mod values;
 mod web_service;
