@@ -16,6 +16,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::session::Role;
 use crate::pg::{spi, subtransaction};
 use crate::remote::postgres::Session;
+use crate::remote::snowflake::Account;
 
 const MOST_NAMED: usize = 5;
 /// The caller's own worker, and two jobs with theirs.
@@ -71,7 +72,9 @@ pub fn check_setup(source: Option<&str>, selection: &Selection) -> Result<Vec<Ch
             productions.insert(production.server_name().to_lowercase());
             waiting.push(production.server_name());
         }
-        if connection.driver() == Driver::Postgres && checks.sign_in(&connection)? {
+        if connection.driver() == Driver::Snowflake {
+            checks.snowflake(&connection)?;
+        } else if connection.driver() == Driver::Postgres && checks.sign_in(&connection)? {
             found.push(connection);
         }
     }
@@ -184,6 +187,17 @@ impl Checks {
             |_| connections::find(&ConnectionId::new(server)),
             fix,
         )
+    }
+
+    /// The information schema needs the sign-in, the database and a warehouse.
+    fn snowflake(&mut self, connection: &Connection) -> Result<()> {
+        let check = format!("sign-in to {}", connection.name);
+        let open = |checks: &mut Self| {
+            Account::of(connection)?.find_schema(&["PUBLIC"])?;
+            checks.add(&check, true, "signed in", None);
+            Ok(())
+        };
+        self.attempt(&check, open, |_| None).map(drop)
     }
 
     fn sign_in(&mut self, connection: &Connection) -> Result<bool> {

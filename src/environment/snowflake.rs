@@ -75,8 +75,15 @@ fn as_error(stop: Stop) -> Error {
 }
 
 /// Of the server's database.
-fn base_tables(account: &Account) -> Result<Vec<snowflake::Table>> {
-    let mut tables = account.tables(&account.database, "%", "%")?;
+fn base_tables(account: &Account, selection: &Selection) -> Result<Vec<snowflake::Table>> {
+    let mut tables = Vec::new();
+    for pattern in selection.patterns() {
+        let (schema, name) = pattern.split_once('.').unwrap_or(("%", "%"));
+        tables.extend(account.tables(&account.database, schema, name)?);
+    }
+    // One pattern may find another's schema too.
+    tables.sort_by(|a, b| a.path.table.cmp(&b.path.table));
+    tables.dedup_by(|a, b| a.path == b.path);
     tables.retain(|table| table.is_base_table && !is_scratch(&table.path));
     Ok(tables)
 }
@@ -168,8 +175,12 @@ impl<'a> Refresh<'a> {
                 "Create the tables in Snowflake first.",
             ));
         }
-        let there = theirs.as_ref().map(base_tables).transpose()?.unwrap_or_default();
-        let steps = steps(selection, &base_tables(&target)?, &there)?;
+        let there = theirs
+            .as_ref()
+            .map(|theirs| base_tables(theirs, selection))
+            .transpose()?
+            .unwrap_or_default();
+        let steps = steps(selection, &base_tables(&target, selection)?, &there)?;
         Ok(Self { source, options, production, target, neighbour, rules: source.rules()?, steps })
     }
 

@@ -67,7 +67,8 @@ pub fn run(action: &Action) -> Result<Answer> {
     let act = |run: &mut Run| {
         let import = Import::resolve(action, Intent::Run)?;
         if let Some((table, _)) = import.targets.first() {
-            run.target = Some(table.name.to_string());
+            let elsewhere = table.snowflake.as_ref().map(|remote| remote.table.path.to_string());
+            run.target = Some(elsewhere.unwrap_or_else(|| table.name.to_string()));
         }
         let answer = pg::catch(|| import.decide(&mut |reason| run.decided(reason)))
             .map_err(|error| action.parameters.conceal(error))?;

@@ -6,16 +6,19 @@ use super::session::with_own_memory;
 use super::{text, tuples};
 use crate::dialect::Field;
 use crate::error::Result;
-use crate::wire::Batch;
+use crate::wire::{Batch, Rows};
 
 pub struct TextReader {
     descriptor: pg_sys::TupleDesc,
-    output_functions: Vec<Oid>,
+    /// `None` for a packed string, which is still in UTF-8.
+    output_functions: Vec<Option<Oid>>,
 }
 
 impl TextReader {
-    pub fn new(fields: &[Field]) -> Self {
-        let output_function = |field: &Field| {
+    /// Only strings may be packed.
+    pub fn new(rows: &dyn Rows) -> Self {
+        let fields = rows.fields();
+        let output_function = |(index, field): (usize, &Field)| {
             let (mut function, mut is_varlena) = (Oid::INVALID, false);
             // SAFETY: a catalog look-up.
             unsafe {
@@ -25,15 +28,15 @@ impl TextReader {
                     &mut is_varlena,
                 )
             };
-            function
+            (!rows.is_packed(index)).then_some(function)
         };
         Self {
             descriptor: tuples::descriptor(fields),
-            output_functions: fields.iter().map(output_function).collect(),
+            output_functions: fields.iter().enumerate().map(output_function).collect(),
         }
     }
 
-    /// `batch` has this reader's fields, none of them packed.
+    /// `batch` has this reader's fields.
     pub fn read(&self, batch: &mut Batch) -> Result<Vec<Vec<Option<String>>>> {
         let (width, count) = (self.output_functions.len(), batch.len());
         let (mut values, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
@@ -48,9 +51,15 @@ impl TextReader {
             );
             let cells = self.output_functions.iter().zip(&values).zip(&nulls);
             cells
-                .map(|((function, value), is_null)| match is_null {
-                    true => None,
-                    false => text::optional(pg_sys::OidOutputFunctionCall(*function, *value)),
+                .map(|((function, value), is_null)| match function {
+                    _ if *is_null => None,
+                    Some(function) => {
+                        text::optional(pg_sys::OidOutputFunctionCall(*function, *value))
+                    }
+                    None => Some(
+                        String::from_utf8_lossy(pgrx::varlena_to_byte_slice(value.cast_mut_ptr()))
+                            .into_owned(),
+                    ),
                 })
                 .collect()
         };

@@ -38,12 +38,11 @@ pub(super) struct Scratch {
     pub change: Change,
     lease: Lease,
     table: String,
-    /// Rows not yet sent, with commas between: those of finished additions, and of the current one.
-    kept: String,
-    fresh: String,
+    /// The rows not yet sent, with commas between.
+    pending: String,
     batches: u64,
-    /// The batches after these are of an addition that has not finished.
-    kept_batches: u64,
+    /// Additions that have begun and not finished. No rollback takes their rows out again.
+    unfinished: u32,
 }
 
 impl Scratch {
@@ -53,17 +52,10 @@ impl Scratch {
         let path = name_beside(&target.table.path)?;
         let (lease, table) = (target.account.lease(drop_statement(&path))?, path.sql());
         let create = format!(
-            "CREATE TRANSIENT TABLE {table} (N NUMBER, BATCH VARCHAR) DATA_RETENTION_TIME_IN_DAYS = 0"
+            "CREATE TRANSIENT TABLE {table} (BATCH VARCHAR) DATA_RETENTION_TIME_IN_DAYS = 0"
         );
-        let mut scratch = Self {
-            change,
-            lease,
-            table,
-            kept: String::new(),
-            fresh: String::new(),
-            batches: 0,
-            kept_batches: 0,
-        };
+        let mut scratch =
+            Self { change, lease, table, pending: String::new(), batches: 0, unfinished: 0 };
         scratch.run(Statement::query(create))?;
         Ok(scratch)
     }
@@ -73,66 +65,50 @@ impl Scratch {
         self.lease.run(statement).map_err(|error| self.change.target.blame(error))
     }
 
-    /// Adds all of `rows` or none. `cell` gives a slot's text from the texts of a row's fields.
+    /// `cell` gives a slot's text from the texts of a row's fields.
     pub fn add(
         &mut self,
         rows: &mut dyn Rows,
         cell: impl Fn(usize, &Slot, &mut [Option<String>]) -> Option<String>,
     ) -> Result<u64> {
-        self.discard_unfinished()?;
-        let (reader, mut batch, mut count) = (TextReader::new(rows.fields()), Batch::default(), 0);
+        self.unfinished += 1;
+        let (reader, mut batch, mut count) = (TextReader::new(rows), Batch::default(), 0);
         while rows.next_batch(&mut batch)? {
             for mut row in with_settings(&FIXED_SETTINGS, || reader.read(&mut batch))? {
                 let slots = self.change.slots.iter().enumerate();
                 let cells: Vec<_> =
                     slots.map(|(index, slot)| cell(index, slot, &mut row)).collect();
                 let row = serde_json::to_string(&cells).map_err(Error::internal)?;
-                if self.fresh.len() + row.len() > BATCH_BYTES {
-                    let full = std::mem::take(&mut self.fresh);
-                    self.send(&full)?;
+                if self.pending.len() + row.len() > BATCH_BYTES {
+                    self.send()?;
                 }
-                append(&mut self.fresh, &row);
+                if !self.pending.is_empty() {
+                    self.pending.push(',');
+                }
+                self.pending.push_str(&row);
                 count += 1;
             }
         }
-        let fresh = std::mem::take(&mut self.fresh);
-        if self.kept.len() + fresh.len() > BATCH_BYTES {
-            self.send(&fresh)?;
-        } else {
-            append(&mut self.kept, &fresh);
-        }
-        self.kept_batches = self.batches;
+        self.unfinished -= 1;
         Ok(count)
     }
 
-    /// A pipeline that rejects bad rows adds the others of a failed addition again.
-    fn discard_unfinished(&mut self) -> Result<()> {
-        self.fresh.clear();
-        if self.batches > self.kept_batches {
-            self.run(Statement::query(format!(
-                "DELETE FROM {} WHERE N > {}",
-                self.table, self.kept_batches
-            )))?;
-            self.batches = self.kept_batches;
-        }
-        Ok(())
-    }
-
-    fn send(&mut self, rows: &str) -> Result<()> {
-        if !rows.is_empty() {
+    fn send(&mut self) -> Result<()> {
+        if !self.pending.is_empty() {
+            let batch = format!("[{}]", std::mem::take(&mut self.pending));
+            self.run(
+                Statement::query(format!("INSERT INTO {} VALUES (?)", self.table))
+                    .with_values(vec![batch]),
+            )?;
             self.batches += 1;
-            let insert = format!("INSERT INTO {} VALUES ({}, ?)", self.table, self.batches);
-            self.run(Statement::query(insert).with_values(vec![format!("[{rows}]")]))?;
         }
         Ok(())
     }
 
     pub fn move_to_target(mut self) -> Result<()> {
-        self.discard_unfinished()?;
-        let kept = std::mem::take(&mut self.kept);
-        self.send(&kept)?;
+        self.send()?;
         let stored = self.run(Statement::query(format!("SELECT COUNT(*) FROM {}", self.table)))?;
-        if stored.count().ok() != Some(self.batches) {
+        if self.unfinished > 0 || stored.count().ok() != Some(self.batches) {
             let problem =
                 Error::new(SqlState::DATA_CORRUPTED, "a batch of rows was lost or stored twice");
             return Err(self
@@ -150,13 +126,6 @@ impl Scratch {
         }
         outcome.map(drop).map_err(|error| self.change.failed(error))
     }
-}
-
-fn append(rows: &mut String, more: &str) {
-    if !rows.is_empty() && !more.is_empty() {
-        rows.push(',');
-    }
-    rows.push_str(more);
 }
 
 fn drop_abandoned(target: &SnowflakeTable) -> Result<()> {

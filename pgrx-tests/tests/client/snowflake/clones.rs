@@ -152,7 +152,7 @@ fn many_batches_arrive_once_or_not_at_all_and_leave_no_scratch_table() {
         })
     };
 
-    for on in [", ?)", "INSERT OVERWRITE"] {
+    for on in ["VALUES (?)", "INSERT OVERWRITE"] {
         snowflake.order_faults(json!([{"at": "run", "on": on, "fail": "22000"}]));
         postgres
             .dev
@@ -163,7 +163,7 @@ fn many_batches_arrive_once_or_not_at_all_and_leave_no_scratch_table() {
         wait_for_clean_up();
     }
     snowflake.order_faults(json!([
-        {"at": "reply", "on": ", ?)", "hang_up": true},
+        {"at": "reply", "on": "VALUES (?)", "hang_up": true},
         {"at": "reply", "on": "FLATTEN", "status": 502},
     ]));
     let answer =

@@ -54,6 +54,8 @@ fn an_encrypted_key_signs_in_and_no_secret_is_shown() {
     shown += &dev.run_error(&import()).assert_mentions("no passwords").text();
     // The stand-in quotes a token that it refuses.
     map("token 'secret-and-expired'");
+    let checks = dev.rows(r#"SELECT ok FROM dsgate.check_setup() WHERE "check" LIKE 'sign-in to sqts_db_2_' ORDER BY "check""#);
+    assert_eq!(checks, ["f", "t"]);
     shown += &setting.run(&import(), "connection_failed").to_string();
 
     shown += &(dev.log() + &dev.table("dsgate.runs").concat());

@@ -1,6 +1,6 @@
 //! Each pairing without faults. `make test-snowflake` runs these against a real account.
 
-use dsgate_tests::{Snowflake, Warehouse, json};
+use dsgate_tests::{Snowflake, Warehouse, json, sandbox};
 
 use super::*;
 
@@ -227,4 +227,47 @@ fn the_gates_checks_come_before_a_clone_and_before_a_copy() {
         assert_eq!(dev.plan(&into_snowflake("customer"))["reason"], reason);
     }
     dev.plan_error(&into_snowflake("absent")).assert_sqlstate("42P01").assert_mentions("absent");
+}
+
+#[test]
+fn a_file_reaches_snowflake_through_a_transform() {
+    let setting = Setting::with_customers(Snowflake::any());
+    let (dev, directory) = (&setting.postgres.dev, sandbox::new_directory("files"));
+    sandbox::write_file(&directory.join("customer.csv"), "ID;Email\n1;grüße\n2;\n");
+    dev.execute(&format!(
+        "CREATE SERVER files FOREIGN DATA WRAPPER dsgate OPTIONS (driver 'file', directory '{}')",
+        directory.display()
+    ));
+    let action = with(
+        into_snowflake("customer"),
+        "sources",
+        json!([{"connection": "files", "name": "customer.csv"}]),
+    );
+    setting.run(&action, "not_configured");
+    assert_eq!(setting.snowflake_customers(), ["1|grüße", "2|NULL"]);
+
+    let transform = json!([{"point": "load", "columns": [{"target": "email", "type": "sql", "expression": "email || '!'"}]}]);
+    setting.run(&with(action, "transforms", transform), "not_configured");
+    assert_eq!(setting.snowflake_customers(), ["1|grüße!", "2|NULL"]);
+    assert!(dev.value("SELECT DISTINCT target FROM dsgate.runs").ends_with(".STAGE.CUSTOMER"));
+}
+
+#[test]
+fn text_passes_between_accounts_whatever_this_databases_encoding() {
+    let setting = Setting::with_customers(Snowflake::any());
+    let snowflake = &setting.snowflake;
+    snowflake.execute("UPDATE PROD.STAGE.CUSTOMER SET email = 'ß €'");
+    let latin =
+        setting.postgres.dev.cluster.create_database_with("latin", "ENCODING 'LATIN1' LOCALE 'C'");
+    latin.install_dsgate();
+    snowflake.create_server(&latin, "sqts_db_7", &snowflake.production);
+    snowflake.create_server(&latin, TARGET, &snowflake.dev);
+    latin.set_server_option(TARGET, "url", &format!("{}/#other", snowflake.url));
+    let action = with(
+        into_snowflake("customer"),
+        "sources",
+        json!([{"connection": 7, "name": "stage.customer"}]),
+    );
+    assert_eq!(latin.run(&action)["loader"], "scratch_table");
+    assert_eq!(setting.snowflake_customers(), ["1|ß €", "2|ß €"]);
 }
