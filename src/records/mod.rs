@@ -4,6 +4,8 @@ pub mod cell;
 pub mod csv;
 pub mod json;
 pub mod odata;
+#[cfg(test)]
+mod tests;
 
 use std::io::{self, BufRead, BufReader, Read};
 
