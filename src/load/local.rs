@@ -41,7 +41,7 @@ impl LocalRows {
 }
 
 /// PostgreSQL gathers a function's rows, or sorts, in a temporary file once they pass `work_mem`.
-fn in_memory_only<T>(work: impl FnOnce() -> T) -> Result<T> {
+pub fn in_memory_only<T>(work: impl FnOnce() -> T) -> Result<T> {
     const TEMPORARY_FILE_LIMIT: SqlState = SqlState(*b"53400");
     catch(|| without_temporary_files(|| Ok(work()))).map_err(|mut error| {
         if error.state == TEMPORARY_FILE_LIMIT {

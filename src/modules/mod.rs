@@ -39,8 +39,6 @@ enum Body {
 }
 
 pub struct Module {
-    #[allow(dead_code)]
-    pub class: String,
     pub source_object_type: Option<ObjectType>,
     body: Body,
 }
@@ -84,15 +82,12 @@ impl Module {
             Registration::all()?.into_iter().partition(|other| same_name(&other.class, class));
         match (registered.into_iter().next(), built_in) {
             (Some(registration), _) => Ok(Self {
-                class: registration.class.clone(),
                 source_object_type: registration.source_object_type_id.or(built_in_type),
                 body: Body::Registered(registration),
             }),
-            (None, Some((name, _, import))) => Ok(Self {
-                class: (*name).into(),
-                source_object_type: built_in_type,
-                body: Body::BuiltIn(*import),
-            }),
+            (None, Some((_, _, import))) => {
+                Ok(Self { source_object_type: built_in_type, body: Body::BuiltIn(*import) })
+            }
             (None, None) => {
                 let known: Vec<&str> = BUILT_IN
                     .iter()

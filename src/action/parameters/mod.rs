@@ -34,7 +34,6 @@ pub enum Context {
     /// A URL's path and query, or a form body.
     Url,
     /// An OData expression, before it is encoded for a URL.
-    #[allow(dead_code)]
     OData,
     Header,
     Json,

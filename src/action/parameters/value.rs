@@ -15,7 +15,6 @@ pub enum Value {
     Text(String),
     List(Vec<Value>),
     /// A relation that a module offers to its code, such as `${ws_response}`.
-    #[allow(dead_code)]
     Sql(Fragment),
 }
 

@@ -15,9 +15,9 @@ use crate::action::parameters::{Value, references};
 use crate::connection::{Connection, Driver};
 use crate::dialect::{DataType, Field, Fragment, Type, list};
 use crate::error::Result;
-use crate::load::local::{LocalRows, MapErrors};
+use crate::load::local::{LocalRows, MapErrors, in_memory_only};
 use crate::pg::tuples::{self, Spool};
-use crate::pg::{self, catch, parser};
+use crate::pg::{self, parser};
 use crate::records::stem;
 use crate::remote::records::{self, Address, Source};
 use crate::wire::{Batch, Rows};
@@ -133,7 +133,8 @@ fn query(
     start: impl FnOnce() -> Result<Box<dyn Rows>>,
 ) -> Result<Outcome> {
     let masks = job.any_masks()?;
-    let spool = Spool::spilling(fields);
+    let new_spool = || Spool::spilling(fields);
+    let spool = if masks.is_empty() { new_spool() } else { in_memory_only(new_spool)? };
     let query = code.plan_over(&spool, names)?;
     if job.only_validates() {
         return validated(job, query.fields());
@@ -144,11 +145,12 @@ fn query(
         while rows.next_batch(&mut batch)? {
             spool.add(&mut batch);
         }
-        drop(rows);
-        Ok(LocalRows::start(query))
+        Ok(())
     };
     let on_source = |error| masks.conceal(error);
-    let rows = catch(gather).map_err(on_source)?;
+    if masks.is_empty() { gather() } else { in_memory_only(gather).flatten() }
+        .map_err(on_source)?;
+    let rows = LocalRows::before_masks(query, masks)?;
     let outcome = job.load(&target, Box::new(MapErrors(Box::new(rows), on_source)))?;
     spool.close();
     Ok(outcome)

@@ -100,7 +100,14 @@ fn code_sees_all_rows_at_once_although_they_outgrow_work_mem() {
     site.db.execute("SET work_mem = '64kB'");
     let content: String = (1..=50_000).map(|n| format!("{n}\n")).collect();
     let sum = json!({"code": "SELECT sum(n) AS total FROM a"});
-    assert_eq!(site.load(&site.file("a.csv", format!("n\n{content}"), sum)), ["1250025000"]);
+    let mut load = site.file("a.csv", format!("n\n{content}"), sum);
+    assert_eq!(site.load(&load), ["1250025000"]);
+
+    site.mask("total", "-total");
+    site.db.execute("SET temp_file_limit = 0");
+    site.refuse(&load).assert_mentions("temp_file_limit");
+    load["doAnonymize"] = json!("Y");
+    assert_eq!(site.load(&load), ["-1250025000"], "raw rows stay in memory");
     assert!(site.db.take_notices().iter().all(|notice| notice.severity == "NOTICE"));
 }
 
