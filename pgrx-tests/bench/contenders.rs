@@ -127,6 +127,6 @@ pub fn pgcopydb(rig: &Rig, table: &str) -> Option<Contender> {
     }))
 }
 
-fn uri(database: &Database) -> String {
+pub fn uri(database: &Database) -> String {
     format!("postgres://{SUPERUSER}@{HOST}:{}/{}", database.cluster.port(), database.name)
 }

@@ -15,7 +15,7 @@ WITH RECURSIVE touched(oid) AS (
 )
 SELECT k.oid, k.conname AS name, k.conrelid AS "table", k.confrelid AS referenced, k.conindid AS index,
        to_jsonb(k) @> '{"conperiod": true}' AS temporal,  -- a column from version 18
-       k.convalidated AS validated,
+       k.conkey AS columns, k.confkey AS referenced_columns, k.convalidated AS validated,
        k.condeferrable AS deferrable, k.condeferred AS deferred, k.confdeltype IN ('c', 'n', 'd') AS cascades,
        EXISTS (SELECT FROM pg_trigger t WHERE t.tgconstraint = k.oid AND t.tgrelid = k.conrelid
                AND t.tgtype & 4 = 4 AND t.tgenabled = 'D') AS disabled

@@ -5,7 +5,7 @@ use pgrx::pg_sys::{self, Datum};
 use super::locks::Strength;
 use super::relation::{self, Privilege, Relation};
 use super::session::{Role, in_memory, new_memory};
-use super::{catch, storage, text};
+use super::{catch, integer_keys, storage, text};
 use crate::error::Result;
 
 #[derive(serde::Deserialize)]
@@ -16,6 +16,8 @@ pub struct ForeignKey {
     pub table: u32,
     pub referenced: u32,
     pub index: u32,
+    columns: Vec<i16>,
+    referenced_columns: Vec<i16>,
     /// With PERIOD, which only the check of each row understands.
     pub temporal: bool,
 }
@@ -24,6 +26,9 @@ pub fn validate(key: &ForeignKey) -> Result<()> {
     // The key's own triggers hold off writers on the other side, by waiting for the load's lock.
     let (table, referenced) =
         (Relation::open(key.table, Strength::Read), Relation::open(key.referenced, Strength::Read));
+    if integer_keys::surely_holds(&table, &key.columns, &referenced, &key.referenced_columns) {
+        return Ok(());
+    }
     let mut trigger = pg_sys::Trigger {
         tgname: text::to_server(&key.name),
         tgenabled: pg_sys::TRIGGER_FIRES_ON_ORIGIN as _,

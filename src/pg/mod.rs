@@ -16,6 +16,7 @@ pub mod feed;
 pub mod foreign;
 pub mod function;
 pub mod heap;
+mod integer_keys;
 pub mod json_rows;
 pub mod keys;
 mod list;

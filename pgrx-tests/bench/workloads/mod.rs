@@ -1,5 +1,6 @@
 //! A file for each workload, and a line for it in [`ALL`].
 
+mod environment;
 mod lineitem;
 mod masked_customer;
 mod memory;
@@ -20,6 +21,9 @@ pub const ALL: &[(&str, SetUp)] = &[
     ("lineitem", lineitem::set_up),
     ("small_table", small_table::set_up),
     ("masked_customer", masked_customer::set_up),
+    ("tpch", environment::all_of_tpch),
+    ("many_tables", environment::many_tables),
+    ("planning", environment::planning),
     ("memory", memory::set_up),
     ("snowflake", snowflake::set_up),
     ("csv", sources::csv),

@@ -86,6 +86,29 @@ fn nothing_outside_the_selection_is_emptied_and_a_group_fails_whole() {
 }
 
 #[test]
+fn a_key_that_only_this_side_has_is_checked_for_every_kind_of_value() {
+    let warehouse = Warehouse::default();
+    warehouse.execute_on_both("CREATE TABLE stage.p (a int8, b int4, PRIMARY KEY (a, b)); CREATE TABLE stage.c (b int2, a int4)");
+    warehouse
+        .dev
+        .execute("ALTER TABLE stage.c ADD FOREIGN KEY (a, b) REFERENCES stage.p MATCH FULL");
+    warehouse.production.execute("INSERT INTO stage.p VALUES (-1, -2), (4294967299, 65540)");
+    for (row, holds) in [
+        ("-2, -1", true),
+        ("NULL, NULL", true),
+        ("-1, -2", false),
+        ("4, 3", false),
+        ("NULL, -1", false),
+    ] {
+        warehouse
+            .production
+            .execute(&format!("TRUNCATE stage.c; INSERT INTO stage.c VALUES (-2, -1), ({row})"));
+        let outcome = warehouse.dev.try_execute(&call("")).map_err(|error| error.sqlstate);
+        assert_eq!(outcome, if holds { Ok(()) } else { Err("23503".into()) }, "{row}");
+    }
+}
+
+#[test]
 fn on_mismatch_decides_and_the_fix_mends() {
     let warehouse = shop();
     let dev = &warehouse.dev;

@@ -1,0 +1,237 @@
+//! Refreshing a schema whose tables hold yesterday's rows, with indexes, keys and statistics.
+
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use dsgate_tests::sandbox::{self, output_of, postgres_command};
+use dsgate_tests::{Session, Transport};
+
+use super::Workload;
+use crate::contenders::{Contender, uri};
+use crate::rig::Rig;
+use crate::tpch;
+
+const JOBS: &str = "2";
+
+/// A row for each table of a schema, so that one checksum covers them all. `spoil` makes each stale.
+const HELPERS: &str = "
+    CREATE OR REPLACE FUNCTION public.sums(schema name) RETURNS SETOF text LANGUAGE plpgsql AS $$
+    DECLARE t regclass;
+    BEGIN
+        FOR t IN SELECT oid FROM pg_class WHERE relnamespace = schema::regnamespace AND relkind = 'r' LOOP
+            RETURN QUERY EXECUTE format('SELECT concat(%L, count(*), sum(hashtextextended(t::text, 0))) FROM %s t', t, t);
+        END LOOP;
+        RETURN QUERY SELECT count(*)::text FROM pg_constraint WHERE connamespace = schema::regnamespace AND convalidated;
+    END $$;
+    CREATE OR REPLACE PROCEDURE public.spoil(schema name) LANGUAGE plpgsql AS $$
+    DECLARE t regclass; c name;
+    BEGIN
+        FOR t, c IN SELECT attrelid, attname FROM pg_attribute JOIN pg_class r ON r.oid = attrelid
+                    WHERE relnamespace = schema::regnamespace AND relkind = 'r' AND attname ~ 'comment$' LOOP
+            EXECUTE format('UPDATE %s SET %I = ''stale'' WHERE ctid = (SELECT ctid FROM %1$s LIMIT 1)', t, c);
+        END LOOP;
+    END $$";
+
+pub fn all_of_tpch(rig: &Rig) -> Workload {
+    tpch::schema_with_keys(rig, "tpch");
+    let title = format!("All of TPC-H at scale {}, with primary and foreign keys", rig.scale);
+    refresh(rig, "tpch", title, false)
+}
+
+pub fn many_tables(rig: &Rig) -> Workload {
+    let count = (2000.0 * rig.scale) as u32;
+    small_tables(rig, "many", count, 200);
+    refresh(rig, "many", format!("{count} tables of 200 rows, each with a primary key"), true)
+}
+
+pub fn planning(rig: &Rig) -> Workload {
+    const COUNT: u32 = 2000;
+    small_tables(rig, "planned", COUNT, 0);
+    Peers::new(rig, "planned").pipe(&["--schema-only"], &[]);
+    let plan = |dev: &Session| {
+        let copied =
+            "dsgate.plan_environment('production_copy', '{planned}') WHERE action = 'copy'";
+        assert_eq!(dev.count(copied), u64::from(COUNT));
+    };
+    let contender = Contender {
+        name: "dsgate".into(),
+        is_peer: false,
+        table: "(SELECT 1)".into(),
+        load: Box::new(plan),
+    };
+    let workload = Workload::new(format!("`plan_environment` on {COUNT} tables"), vec![contender]);
+    Workload { reset: Some("SELECT".into()), ..workload }
+}
+
+fn small_tables(rig: &Rig, schema: &str, count: u32, rows: u32) {
+    rig.production.execute(&format!("CREATE SCHEMA {schema}"));
+    for number in 0..count {
+        rig.production.execute(&format!(
+            "CREATE TABLE {schema}.t{number} (id int PRIMARY KEY, code char(8), amount numeric(12,2), day date, comment text);
+             INSERT INTO {schema}.t{number}
+             SELECT n, left(md5(n::text), 8), n / 7.0, date '2020-01-01' + n, md5((n + {number})::text) FROM generate_series(1, {rows}) n;
+             ANALYZE {schema}.t{number}"
+        ));
+    }
+}
+
+/// `keyless` tables can also be truncated and refilled, which keeps their definitions.
+fn refresh(rig: &Rig, schema: &str, title: String, keyless: bool) -> Workload {
+    let peers = Peers::new(rig, schema);
+    rig.production.execute(HELPERS);
+    rig.dev.execute(HELPERS);
+    peers.pipe(&[], &[]);
+    let reset = format!("CALL public.spoil('{schema}')");
+    rig.dev.execute(&reset);
+
+    let contender = |name: String, is_peer, load| Contender {
+        name,
+        is_peer,
+        table: format!("public.sums('{schema}')"),
+        load,
+    };
+    let mut contenders = Vec::new();
+    for transport in Transport::ALL.map(Transport::name) {
+        let call = format!(
+            "CALL dsgate.copy_environment('production_{transport}', '{{{schema}}}', jobs => {JOBS})"
+        );
+        contenders.push(contender(
+            format!("dsgate, `{transport}`"),
+            false,
+            Box::new(move |dev| dev.execute(&call)),
+        ));
+    }
+    let mut add = |name: &str, run: fn(&Peers)| {
+        let peers = peers.clone();
+        contenders.push(contender(name.into(), true, Box::new(move |_| run(&peers))));
+    };
+    add("`pg_dump --clean` piped to psql, then ANALYZE", |peers| {
+        peers.pipe(&["--clean"], &[]);
+        peers.analyze();
+    });
+    if keyless {
+        add("TRUNCATE, `pg_dump --data-only` piped to psql, then ANALYZE", |peers| {
+            let truncate = format!("TRUNCATE {}", peers.tables.join(", "));
+            peers.pipe(&["--data-only"], &["--single-transaction", "-c", &truncate]);
+            peers.analyze();
+        });
+    }
+    add("parallel pg_dump and pg_restore, then ANALYZE", Peers::dump_and_restore);
+    if sandbox::command("pgcopydb").arg("--version").output().is_ok() {
+        add("pgcopydb clone", Peers::pgcopydb);
+    }
+    Workload { reset: Some(reset), ..Workload::new(title, contenders) }
+}
+
+#[derive(Clone)]
+struct Peers {
+    production: String,
+    dev: String,
+    schema: String,
+    tables: Vec<String>,
+    other_schemas: Vec<String>,
+}
+
+impl Peers {
+    fn new(rig: &Rig, schema: &str) -> Self {
+        let tables = rig.production.rows(&format!(
+            "SELECT oid::regclass FROM pg_class WHERE relnamespace = '{schema}'::regnamespace AND relkind = 'r'"
+        ));
+        let other_schemas = rig.production.rows(&format!("SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema$|{schema}$)'"));
+        Self {
+            other_schemas,
+            production: uri(&rig.production),
+            dev: uri(&rig.dev),
+            schema: schema.into(),
+            tables,
+        }
+    }
+
+    fn pg_dump(&self) -> Command {
+        let mut dump = postgres_command("pg_dump");
+        dump.args([
+            "--no-owner",
+            "--no-privileges",
+            "--schema",
+            &self.schema,
+            "-d",
+            &self.production,
+        ]);
+        dump
+    }
+
+    fn psql(&self) -> Command {
+        let mut psql = postgres_command("psql");
+        psql.args(["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", "-d", &self.dev]);
+        psql
+    }
+
+    fn pipe(&self, dump_options: &[&str], psql_options: &[&str]) {
+        let mut dump = self.pg_dump().args(dump_options).stdout(Stdio::piped()).spawn().unwrap();
+        output_of(
+            self.psql().args(psql_options).args(["-f", "-"]).stdin(dump.stdout.take().unwrap()),
+        );
+        assert!(dump.wait().unwrap().success(), "pg_dump failed");
+    }
+
+    /// In two sessions.
+    fn analyze(&self) {
+        std::thread::scope(|scope| {
+            for half in self.tables.chunks(self.tables.len().div_ceil(2)) {
+                scope.spawn(|| {
+                    output_of(self.psql().args(["-c", &format!("ANALYZE {}", half.join(", "))]))
+                });
+            }
+        });
+    }
+
+    fn dump_and_restore(&self) {
+        let directory = sandbox::new_directory("dump").join("dump");
+        output_of(
+            self.pg_dump()
+                .args(["--format=directory", "--compress=0", "--jobs", JOBS, "-f"])
+                .arg(&directory)
+                .arg("--no-sync"),
+        );
+        output_of(
+            postgres_command("pg_restore")
+                .args(["--clean", "--exit-on-error", "--jobs", JOBS, "-d", &self.dev])
+                .arg(&directory),
+        );
+        self.analyze();
+        std::fs::remove_dir_all(directory).unwrap();
+    }
+
+    /// It analyses each table by itself. Its own --drop-if-exists would drop the other schemas too.
+    fn pgcopydb(&self) {
+        let directory = sandbox::new_directory("pgcopydb");
+        let filters = directory.join("filters.ini");
+        sandbox::write_file(
+            &filters,
+            format!("[exclude-schema]\n{}\n", self.other_schemas.join("\n")),
+        );
+        output_of(self.psql().args(["-c", &format!("DROP SCHEMA {} CASCADE", self.schema)]));
+        let mut clone = sandbox::command("pgcopydb");
+        // When it fails, it signals its whole process group.
+        clone.process_group(0);
+        clone.args([
+            "clone",
+            "--source",
+            &self.production,
+            "--target",
+            &self.dev,
+            "--table-jobs",
+            JOBS,
+            "--index-jobs",
+            JOBS,
+        ]);
+        clone.args([
+            "--no-owner",
+            "--no-acl",
+            "--no-comments",
+            "--skip-extensions",
+            "--skip-large-objects",
+        ]);
+        output_of(clone.arg("--filters").arg(filters).arg("--dir").arg(directory.join("work")));
+    }
+}
