@@ -38,8 +38,14 @@ pub fn done() -> Result<HashMap<String, String>> {
     spi::one(spi::values(spi::own(all, &[])?))
 }
 
-/// After a success there is nothing to resume.
-pub fn end(refresh_id: i64) -> Result<()> {
-    spi::own::<()>("DELETE FROM dsgate.refresh_tables WHERE refresh_id = $1::int8", &[&refresh_id])
-        .map(drop)
+/// After a success there is nothing to resume. It writes in either case, so that its commit
+/// flushes all that the jobs have committed.
+pub fn end(refresh_id: i64, succeeded: bool) -> Result<()> {
+    let write = match succeeded {
+        true => "DELETE FROM dsgate.refresh_tables WHERE refresh_id = $1::int8",
+        false => {
+            "UPDATE dsgate.refresh_tables SET done = true WHERE refresh_id = $1::int8 AND done"
+        }
+    };
+    spi::own::<()>(write, &[&refresh_id]).map(drop)
 }

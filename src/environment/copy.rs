@@ -120,11 +120,14 @@ pub fn require_ready(session: &mut dyn Database, table: &RemoteTable) -> Result<
     Ok(())
 }
 
+#[derive(Clone, Copy)]
 pub struct Copier<'a> {
     pub source: &'a Source,
     pub rules: Option<&'a RuleBook>,
     /// One that production has exported, for every group to read.
     pub snapshot: Option<&'a str>,
+    /// The tables are small and have no masks.
+    pub may_delete: bool,
 }
 
 impl Copier<'_> {
@@ -148,7 +151,8 @@ impl Copier<'_> {
         let was_held = held.is_some();
         // Before production's tables are locked, so that production never waits for a lock of ours.
         let lock = |member| catch(|| lock(member)).map_err(|error| about(member, error));
-        let targets = members.iter().map(lock).collect::<Result<Vec<_>>>()?;
+        let mut targets = members.iter().map(lock).collect::<Result<Vec<_>>>()?;
+        targets.iter_mut().filter(|_| self.may_delete).for_each(Target::allow_deleting);
         let mut reading = match held {
             Some(reading) => reading,
             None => Reading::open(self.connect()?, members.iter())?,

@@ -18,7 +18,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::jobs::{self, Context, Job};
 use crate::pg::process::worker_function;
 use crate::pg::transactions::Transactions;
-use crate::pg::{self, locks, subtransaction};
+use crate::pg::{self, locks, spi, subtransaction};
 
 worker_function!(dsgate_copy_job = jobs::serve::<CopyJob>);
 
@@ -123,6 +123,7 @@ struct Group {
     members: Vec<Member>,
     bytes: u64,
     is_one_plain_table: bool,
+    is_masked: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -180,6 +181,7 @@ impl Job for CopyJob {
             source: &self.source,
             rules: rules.as_ref(),
             snapshot: self.snapshot.as_deref(),
+            may_delete: false,
         };
         let mut ahead = None;
         if groups.len() > 1 {
@@ -197,7 +199,16 @@ impl Job for CopyJob {
                 {
                     ahead = None;
                 }
-                self.copy(&copier, group, &mut ahead)
+                let is_batched = groups.len() > 1;
+                if is_batched {
+                    // The refresh's own last commit flushes these too, before the CALL returns.
+                    spi::execute("SET LOCAL synchronous_commit = off", &[])?;
+                }
+                self.copy(
+                    &Copier { may_delete: is_batched && !group.is_masked, ..copier },
+                    group,
+                    &mut ahead,
+                )
             };
             let outcome = outcome_of(group, || context.transaction(copy))?;
             context.report(outcome)?;
@@ -286,9 +297,8 @@ impl Refresh<'_> {
         let changed: Vec<&Item> =
             covered().filter(|item| done.contains_key(&item.name.to_string())).collect();
         self.refresh_views(&changed)?;
-        if !self.tally.has_failures() {
-            self.transaction(|| refreshes::end(self.refresh_id))?;
-        }
+        let succeeded = !self.tally.has_failures();
+        self.transaction(|| refreshes::end(self.refresh_id, succeeded))?;
         Ok(jobs)
     }
 
@@ -390,6 +400,7 @@ impl Refresh<'_> {
                     source: &job.source,
                     rules: rules.as_ref(),
                     snapshot: job.snapshot.as_deref(),
+                    may_delete: false,
                 };
                 job.copy(&copier, group, &mut holder)
             };
@@ -442,9 +453,11 @@ fn grouped(plan: &Plan) -> Vec<Group> {
             members: Vec::new(),
             bytes: 0,
             is_one_plain_table: false,
+            is_masked: false,
         });
         group.is_one_plain_table =
             group.members.is_empty() && here.kind == Kind::Plain && member.filter.is_none();
+        group.is_masked |= !item.masks.is_empty();
         group.bytes = group.bytes.saturating_add(there.bytes);
         group.members.push(member.clone());
     }

@@ -68,7 +68,7 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
 
     let (answer, run_id) = runs::logged(run, |run| {
         let rules = source.rules()?;
-        let copier = Copier { source, rules: rules.as_ref(), snapshot: None };
+        let copier = Copier { source, rules: rules.as_ref(), snapshot: None, may_delete: false };
         let copied = copier
             .copy(&members, &mut None)
             .inspect_err(|error| run.reason = Some(copy::reason_of(error)))?;

@@ -328,7 +328,7 @@ impl<'a> Refresh<'a> {
         let names: Vec<_> =
             self.steps.iter().map(|step| (step.name.to_string(), String::new(), false)).collect();
         jobs::transaction(transactions, || {
-            refreshes::begin(refresh_id, &names).and_then(|()| refreshes::end(refresh_id))
+            refreshes::begin(refresh_id, &names).and_then(|()| refreshes::end(refresh_id, true))
         })
     }
 

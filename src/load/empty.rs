@@ -15,6 +15,7 @@ pub fn all(targets: &[&Target], keys: &[Key]) -> Result<()> {
         targets.iter().partition(|target| target.table.kind == Kind::View);
     views.iter().try_for_each(|view| delete_through(&view.table))?;
 
+    let tables: Vec<&Target> = tables.into_iter().filter(|target| !target.try_deleting()).collect();
     let emptied: HashSet<u32> = tables.iter().flat_map(|target| target.member_oids()).collect();
     let quiet = tables.iter().any(|target| target.bypasses_triggers());
     if quiet || keys.iter().any(|key| !emptied.contains(&key.key.table)) {

@@ -43,17 +43,9 @@ pub fn truncate_despite_keys(table: u32, fires_triggers: bool) {
         }
         if relation.class().relkind as u8 == pg_sys::RELKIND_RELATION {
             // A subscriber has the same keys, and could not replay a TRUNCATE.
-            if pg_sys::wal_level >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32
-                && relation.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
-            {
+            if is_decoded(&relation) {
                 pg_sys::CheckCmdReplicaIdentity(relation.0, pg_sys::CmdType::CMD_DELETE);
-                scan(&relation, |slot| {
-                    pg_sys::simple_table_tuple_delete(
-                        relation.0,
-                        &raw mut (*slot).tts_tid,
-                        pg_sys::GetActiveSnapshot(),
-                    )
-                });
+                delete_rows(&relation);
             } else {
                 replace_files(&relation);
             }
@@ -67,6 +59,45 @@ pub fn truncate_despite_keys(table: u32, fires_triggers: bool) {
         pg_sys::ExecCloseRangeTableRelations(state);
         pg_sys::FreeExecutorState(state);
     }
+}
+
+/// Whether logical decoding may read its changes.
+fn is_decoded(relation: &Relation) -> bool {
+    // SAFETY: reads a setting.
+    let is_logical = unsafe { pg_sys::wal_level } >= pg_sys::WalLevel::WAL_LEVEL_LOGICAL as i32;
+    is_logical && relation.class().relpersistence as u8 == pg_sys::RELPERSISTENCE_PERMANENT
+}
+
+fn delete_rows(relation: &Relation) {
+    // SAFETY: the slot holds a current row, which the exclusive lock keeps others from changing.
+    scan(relation, |slot| unsafe {
+        pg_sys::simple_table_tuple_delete(
+            relation.0,
+            &raw mut (*slot).tts_tid,
+            pg_sys::GetActiveSnapshot(),
+        )
+    });
+}
+
+/// Deletes all rows of a heap table without a trigger or a look at keys, if it has at most
+/// `most_pages` and nothing out of line. Returns whether it did.
+pub fn delete_if_small(table: u32, most_pages: u32) -> bool {
+    // SAFETY: the relation is open, and has storage.
+    let pages = |relation: &Relation| unsafe {
+        pg_sys::RelationGetNumberOfBlocksInFork(relation.0, pg_sys::ForkNumber::MAIN_FORKNUM)
+    };
+    let relation = Relation::open(table, Strength::Replace);
+    let toast = relation.class().reltoastrelid;
+    let is_small = relation.class().relkind as u8 == pg_sys::RELKIND_RELATION
+        && !is_decoded(&relation)
+        && pages(&relation) <= most_pages
+        && (toast == Oid::INVALID || pages(&Relation::open(toast.into(), Strength::Read)) == 0);
+    if is_small {
+        delete_rows(&relation);
+        // SAFETY: makes the deletions visible to what follows.
+        unsafe { pg_sys::CommandCounterIncrement() };
+    }
+    is_small
 }
 
 fn replace_files(relation: &Relation) {

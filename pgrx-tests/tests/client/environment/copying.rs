@@ -174,6 +174,15 @@ fn many_small_tables_fail_one_by_one() {
         ["stage.t20", "stage.t40"]
     );
     assert_eq!(dev.table("stage.t20"), ["-1"]);
+
+    // The same keys again; and a masked table must not keep its file, which holds raw rows.
+    add_rule(dev, "t5", "id", "id + 100");
+    let file = "SELECT pg_relation_filenode('stage.t5')";
+    let raw_file = dev.value(file);
+    dev.execute(&call(", exclude => '{t20,t40}'"));
+    assert_ne!(dev.value(file), raw_file);
+    assert_eq!(dev.count("dsgate.verify('9') WHERE matches"), 58);
+    dev.error("INSERT INTO stage.t6 VALUES (6)").assert_sqlstate("23505");
 }
 
 #[test]
