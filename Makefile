@@ -57,6 +57,7 @@ test: debug ## Run the unit tests and the client tests; T=name runs those whose 
 	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test client -- $(T)
 
 test-slow: debug ## Run the client tests that take minutes; T=name as above
+	@scripts/setup slow
 	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test slow -- $(T)
 
 # The other version's library is set aside, as the next build takes its place.

@@ -34,6 +34,7 @@ impl SqlState {
     pub const DUPLICATE_COLUMN: Self = Self(*b"42701");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
     pub const UNDEFINED_OBJECT: Self = Self(*b"42704");
+    pub const DUPLICATE_OBJECT: Self = Self(*b"42710");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
     pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");

@@ -18,5 +18,6 @@ mod pg;
 mod pipeline;
 mod records;
 mod remote;
+mod staging;
 mod transfer;
 mod wire;

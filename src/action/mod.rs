@@ -4,7 +4,6 @@ mod json;
 pub mod mappings;
 pub mod parameters;
 pub mod s2px;
-#[allow(dead_code)]
 pub mod template;
 pub mod transforms;
 pub mod values;
@@ -142,10 +141,17 @@ impl Action {
 
     /// The action's own values and value files are added to `parameters`.
     pub fn parse_with(text: &str, parameters: Parameters) -> Result<Self> {
-        let value = json::parse(text)?;
-        let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
-        let (parameters, original) = values::read(&root, text, parameters)?;
-        Self::read(value, original, parameters)
+        let parse = || {
+            let value = json::parse(text)?;
+            let root = Node { value: &value, path: "$".into() }.object(KEYS)?;
+            let (parameters, original) = values::read(&root, text, parameters)?;
+            Self::read(value, original, parameters)
+        };
+        // It may be too early to tell whether one of its values is secret.
+        parse().map_err(|error| match text.to_lowercase().contains("parameters") {
+            true => error.hiding_statement(),
+            false => error,
+        })
     }
 
     /// One round of its loop, which appends.
@@ -323,6 +329,10 @@ fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<
     };
     let (schema, written_name) = (text_of(&object, "schema")?, text_of(&object, "name")?);
     let table = written_name.as_deref().map(|name| {
+        // A URL's query is no part of a table's name, and may hold a secret.
+        let with_values =
+            |(_, query): &(&str, &str)| parameters::references(query).next().is_some();
+        let name = name.split_once('?').filter(with_values).map_or(name, |(path, _)| path);
         match parameters.table(schema.as_deref(), name, &node.path) {
             Err(error) if loops && error.state == SqlState::UNDEFINED_PARAMETER => {
                 Ok(TableRef { schema: schema.clone(), name: name.into() })

@@ -25,16 +25,17 @@ fn environment() -> Environment<'static> {
     environment
 }
 
-/// Checks a template's syntax. `what` names it in errors.
-pub fn check(template: &str, what: &str) -> Result<()> {
-    let source = source(template, what)?;
-    environment()
-        .template_from_str(&source)
-        .map(drop)
-        .map_err(|error| failure(&error, &source, what))
+/// Checks a template's syntax, and gives the names that it expects. `what` names it in errors.
+pub fn check(template: &str, what: &str) -> Result<Vec<String>> {
+    let (source, environment) = (source(template, what)?, environment());
+    let template =
+        environment.template_from_str(&source).map_err(|error| failure(&error, &source, what))?;
+    let is_own = |name: &String| environment.globals().all(|(built_in, _)| built_in != name);
+    Ok(template.undeclared_variables(false).into_iter().filter(is_own).collect())
 }
 
 /// Prints what the template says as it is, so `context` must hold finished SQL.
+#[allow(dead_code)]
 pub fn render(template: &str, context: impl Serialize, what: &str) -> Result<String> {
     run(&environment(), template, Serde(context).into(), what)
 }

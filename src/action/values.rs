@@ -90,6 +90,7 @@ pub fn read(
         let secret = parameters.is_secret(name).map_err(|error| error.about("$.parameters"))?;
         parameters = parameters.with(name, value.clone());
         if secret {
+            parameters.note_secret(value);
             (*value, has_secret) = (Value::Text(HIDDEN.into()), true);
         }
     }

@@ -7,3 +7,4 @@ mod gate;
 mod parameters;
 mod pipeline;
 mod plumbing;
+mod staging;

@@ -68,6 +68,24 @@ impl DataType {
         if self.is_string() { Self { modifier: -1, ..self } } else { self }
     }
 
+    /// The type in which another server's values of this type arrive.
+    pub fn as_sent(self) -> Self {
+        if self.is_portable() { self } else { Self::of(&Type::TEXT) }
+    }
+
+    /// The nearest type that still takes every value after the source has widened a column.
+    pub fn for_staging(self) -> Self {
+        match self.built_in() {
+            _ if self.is_string() => Self::of(&Type::TEXT),
+            Some(Type::VARCHAR_ARRAY | Type::BPCHAR_ARRAY | Type::NAME_ARRAY) => {
+                Self::of(&Type::TEXT_ARRAY)
+            }
+            Some(Type::BIT) => Self::of(&Type::VARBIT),
+            Some(Type::BIT_ARRAY) => Self::of(&Type::VARBIT_ARRAY),
+            _ => Self { modifier: -1, ..self },
+        }
+    }
+
     /// Whether every value of this type is, as it stands, a value of `other`.
     pub fn fits(self, other: Self) -> bool {
         let text_like =

@@ -57,7 +57,12 @@ fn no_preview(answer: &Answer) -> Error {
 }
 
 pub fn plan(action: &Action) -> Result<Answer> {
-    session::with_own_memory(|| Import::resolve(action, Intent::Plan)?.decide(&mut drop))
+    let decide = || Import::resolve(action, Intent::Plan)?.decide(&mut drop);
+    session::with_own_memory(|| concealing(action, decide))
+}
+
+fn concealing(action: &Action, work: impl FnOnce() -> Result<Answer>) -> Result<Answer> {
+    pg::catch(work).map_err(|error| action.parameters.conceal(error))
 }
 
 pub fn run(action: &Action) -> Result<Answer> {
@@ -70,14 +75,14 @@ pub fn run(action: &Action) -> Result<Answer> {
             let elsewhere = table.snowflake.as_ref().map(|remote| remote.table.path.to_string());
             run.target = Some(elsewhere.unwrap_or_else(|| table.name.to_string()));
         }
-        let answer = pg::catch(|| import.decide(&mut |reason| run.decided(reason)))
-            .map_err(|error| action.parameters.conceal(error))?;
+        let answer = import.decide(&mut |reason| run.decided(reason))?;
         run.decided(answer.reason);
         run.rows_processed = answer.run.as_ref().and_then(|facts| facts.rows_processed);
         run.anonymized_columns.clone_from(&answer.anonymized_columns);
         run.message.clone_from(&answer.message);
         Ok(answer)
     };
+    let act = |run: &mut Run| concealing(action, || act(run));
     let (mut answer, run_id) = if action.command == Command::Run {
         session::require_read_write(c"dsgate.run");
         runs::logged(run, act).map(|(answer, run_id)| (answer, Some(run_id)))?

@@ -5,13 +5,13 @@ use serde_json::value::{RawValue, to_raw_value};
 
 use super::answer::{Answer, RunFacts};
 use super::{Import, Intent};
-use crate::action::{LoadMode, ObjectType, TRUNCATE_BEFORE};
+use crate::action::{LoadMode, LoadType, ObjectType, TRUNCATE_BEFORE};
 use crate::catalog::connections;
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, ConnectionId};
 use crate::dialect::ident;
 use crate::error::{Error, Result};
-use crate::gate::{Reason, Stop};
+use crate::gate::{Reason, Refusal, Stop};
 use crate::load::{Load, Loaded, Target};
 use crate::modules::REMOTE_CLASS;
 use crate::pg;
@@ -61,6 +61,11 @@ impl Import<'_> {
             ignored: &self.settings.ignored_columns,
         };
         let transfer = Transfer::prepare(&mut *session, &order)?;
+        if self.action.load_type == Some(LoadType::Full)
+            && let Some(doubt) = session.doubt_about_fullness(transfer.source_name())?
+        {
+            return Err(Refusal::new(Reason::NotReady, format!("{} {doubt}", table.name)).into());
+        }
         let action = rewritten_action(id, &transfer, table, mode)?;
         let mut answer = Answer {
             truncate_before: Some(mode == LoadMode::Replace),

@@ -8,7 +8,7 @@ use crate::pg::{json_rows, subtransaction};
 use crate::pipeline::Masks;
 use crate::wire::Rows;
 
-const STOPPED: SqlState = SqlState(*b"DSPRV");
+pub const STOPPED: SqlState = SqlState(*b"DSPRV");
 
 /// The rows as JSON objects, if `load` reached a target that was opened for a preview.
 pub fn catch_rows<T>(load: impl FnOnce() -> Result<T>) -> Result<Vec<String>> {

@@ -6,7 +6,7 @@ use crate::action::Action;
 use crate::action::parameters::{Context, Parameters};
 use crate::connection::Connection;
 use crate::dialect::shape::{TableRead, mentions};
-use crate::dialect::{Field, Fragment, ident, list, same_name, snowflake};
+use crate::dialect::{Field, Fragment, TableRef, ident, list, same_name, snowflake};
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::LocalRows;
 use crate::pg::cursor::Query;
@@ -33,8 +33,12 @@ pub struct Code<'a> {
 
 /// The schemas in which an action's code finds unqualified names.
 pub fn schemas_of(action: &Action) -> Vec<String> {
+    search_path(action.sources.iter().filter_map(|source| source.table.as_ref()))
+}
+
+pub fn search_path<'a>(tables: impl Iterator<Item = &'a TableRef>) -> Vec<String> {
     // A schema may be written as datasqill writes it, in upper case.
-    let written = action.sources.iter().filter_map(|source| source.table.as_ref()?.schema.clone());
+    let written = tables.filter_map(|table| table.schema.clone());
     written.flat_map(|schema| [schema.trim().to_lowercase(), schema]).collect()
 }
 
@@ -220,11 +224,8 @@ impl<'a> Code<'a> {
         let (fields, read) = self.describe(session, &schemas_of(action))?;
         let column = |field: &Field| {
             let data_type = field.data_type;
-            let type_name = if is_here || data_type.is_portable() {
-                tuples::type_name(data_type)
-            } else {
-                "text".into()
-            };
+            let type_name =
+                tuples::type_name(if is_here { data_type } else { data_type.as_sent() });
             json!({"name": field.name, "type": type_name})
         };
         let used = |relation: &RelationRead| {
@@ -243,6 +244,11 @@ impl<'a> Code<'a> {
         }))
     }
 
+    pub fn limited(&self, limit: usize) -> Self {
+        let query = format!("SELECT * FROM {} AS q LIMIT {limit}", self.query.sql());
+        Self { query: Fragment::checked(query), written: "", ..*self }
+    }
+
     /// The first `limit` rows, as JSON objects.
     pub fn first_rows(
         &self,
@@ -250,16 +256,13 @@ impl<'a> Code<'a> {
         schemas: &[String],
         limit: usize,
     ) -> Result<Vec<String>> {
-        let limited = format!("SELECT * FROM {} AS q LIMIT {limit}", self.query.sql());
+        let limited = self.limited(limit);
         let Some(session) = session else {
             self.plan_here()?;
-            return json_rows::first(
-                Box::new(LocalRows::start(Query::plan(&limited, None)?)),
-                limit,
-            );
+            return json_rows::first(Box::new(LocalRows::start(limited.plan_here()?)), limit);
         };
         let (fields, _) = self.open(&mut **session, schemas)?;
-        let select = Self { query: Fragment::checked(limited), ..*self }.as_subquery(fields);
+        let select = limited.as_subquery(fields);
         json_rows::first(session.rows(select, None, true)?, limit)
     }
 }

@@ -5,7 +5,7 @@ use super::{Job, Outcome, remote};
 use crate::action::parameters::Value;
 use crate::action::{LOOP_QUERY, values};
 use crate::error::{Error, Result, SqlState};
-use crate::load::Load;
+use crate::load::{Load, preview};
 use crate::pg::{self, session};
 
 const MOST_ROUNDS: usize = 100_000;
@@ -14,6 +14,14 @@ const WHAT: &str = "$.attributes.\"Loop Query\"";
 /// All rounds are one load: the target is emptied once, and a failure undoes them all.
 pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<Outcome> {
     let Some(query) = job.action.attribute(LOOP_QUERY)? else { return once(job) };
+    if job.only_target()?.0.snowflake.is_some() {
+        return Err(Error::new(
+            SqlState::FEATURE_NOT_SUPPORTED,
+            format!("{WHAT} cannot load a Snowflake target"),
+        )
+        .with_detail("A failed round could not undo the earlier ones there.")
+        .with_hint("Join the loop's rows in the code."));
+    }
     let round = |row: &str| {
         let action = job.action.for_round(variables(row)?)?;
         session::with_own_memory(|| once(&Job { action: &action, ..*job }))
@@ -37,8 +45,17 @@ pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<
     }
     let load = Load::begin(&targets)?;
     for (row, number) in rows.iter().zip(1..) {
-        let outcome = pg::catch(|| round(row))
-            .map_err(|error| error.about(format!("round {number} of {}", rows.len())))?;
+        let outcome = pg::catch(|| round(row)).map_err(|error| {
+            // The variables may hold raw values, and any error in the code may quote them.
+            let is_safe = error.state == SqlState::UNDEFINED_PARAMETER
+                || job.preview.is_some() && error.state == preview::STOPPED;
+            let error = if is_safe {
+                error
+            } else {
+                job.targets.iter().fold(error, |error, (_, masks)| masks.conceal(error))
+            };
+            error.about(format!("round {number} of {}", rows.len()))
+        })?;
         total = outcome.after(total);
     }
     load.finish()?;

@@ -3,7 +3,7 @@
 pub mod code;
 mod looping;
 pub mod pipeline;
-mod records;
+pub mod records;
 pub mod remote;
 mod routine;
 

@@ -64,6 +64,8 @@ pub fn from_json(value: &Value, type_oid: Oid) -> Option<Datum> {
     let plain = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
     let text = match value {
         Value::Null => return None,
+        // For json, which keeps digits and order, a string is the text of the value.
+        Value::String(text) if type_oid == pg_sys::JSONOID => text.clone(),
         _ if [pg_sys::JSONOID, pg_sys::JSONBOID].contains(&type_oid) => value.to_string(),
         Value::Array(items) => crate::dialect::array(items.iter().map(plain)),
         _ => plain(value),

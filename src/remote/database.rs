@@ -50,6 +50,11 @@ pub trait Database {
         true
     }
 
+    /// Why `table` may hold only a window of its source, if dsgate there knows of a reason.
+    fn doubt_about_fullness(&mut self, _table: &TableName) -> Result<Option<&'static str>> {
+        Ok(None)
+    }
+
     /// Known once a read has started.
     fn transport(&self) -> Result<Transport>;
 

@@ -5,6 +5,7 @@ mod lineitem;
 mod masked_customer;
 mod memory;
 mod pipeline;
+mod remote_module;
 mod small_table;
 mod snowflake;
 mod sources;
@@ -25,6 +26,8 @@ pub const ALL: &[(&str, SetUp)] = &[
     ("many_tables", environment::many_tables),
     ("planning", environment::planning),
     ("memory", memory::set_up),
+    ("remote_module", remote_module::from_postgres),
+    ("local_driver", remote_module::from_this_database),
     ("snowflake", snowflake::set_up),
     ("csv", sources::csv),
     ("paged_service", sources::paged_service),

@@ -1,3 +1,4 @@
 //! Client tests that take too long for `make test`. `make test-slow` runs them.
 
 mod endurance;
+mod mariadb;

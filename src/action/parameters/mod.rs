@@ -205,7 +205,7 @@ impl Parameters {
         Ok(value)
     }
 
-    fn note_secret(&self, value: &Value) {
+    pub(super) fn note_secret(&self, value: &Value) {
         let plain = value.text().unwrap_or_default();
         let mut revealed = self.revealed.borrow_mut();
         revealed.extend([

@@ -35,6 +35,12 @@ pub fn local_name(name: &str) -> String {
     if is_unquoted { name.to_ascii_lowercase() } else { name.to_owned() }
 }
 
+/// The reverse of `local_name`.
+pub fn remote_name(name: &str) -> String {
+    let is_unquoted = needs_no_quotes(name) && !name.contains(|c: char| c.is_ascii_uppercase());
+    if is_unquoted { name.to_ascii_uppercase() } else { name.to_owned() }
+}
+
 /// The exact name of a table within an account.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TablePath {

@@ -1,6 +1,7 @@
 //! Imports from files and web services, which all three built-in modules share.
 
 mod address;
+pub mod browse;
 mod columns;
 
 use std::collections::HashSet;

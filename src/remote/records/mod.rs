@@ -103,7 +103,6 @@ fn stream(link: Link, request: Request, fields: Vec<Field>) -> Result<Box<dyn Ro
 }
 
 /// The files of a `file` connection, or the entity sets of an `http` one.
-#[allow(dead_code)]
 pub fn tables(connection: &Connection) -> Result<Vec<String>> {
     ask(&mut Link::take()?, Request::List(Address::new(connection, "")?))
 }
@@ -142,7 +141,6 @@ impl Source {
     }
 
     /// The columns that have a name, each with its place in the heading.
-    #[allow(dead_code)]
     pub fn columns(&mut self) -> Result<Vec<(usize, Field)>> {
         let fields = self.types()?.into_iter().zip(self.heading.names.clone());
         let fields = fields.map(|(data_type, name)| Field { name, data_type }).enumerate();

@@ -271,3 +271,25 @@ fn text_passes_between_accounts_whatever_this_databases_encoding() {
     assert_eq!(latin.run(&action)["loader"], "scratch_table");
     assert_eq!(setting.snowflake_customers(), ["1|ß €", "2|ß €"]);
 }
+
+#[test]
+fn snowflake_is_browsed_and_is_the_source_of_a_staging_table() {
+    let setting = Setting::with_customers(Snowflake::any());
+    let dev = &setting.postgres.dev;
+    assert_eq!(
+        dev.rows("SELECT source_table, kind FROM dsgate.source_tables('20', 'stage')"),
+        ["STAGE.CUSTOMER|table"]
+    );
+    assert_eq!(dev.count("dsgate.source_preview('20', 'stage.customer', 1)"), 1);
+    dev.execute(
+        r#"SELECT dsgate.add_staging_table('20', 'stage.customer', 'stage.copy', renames => '{"email": "mail"}',
+                                           delta_clause => $$email <> '{{other}}'$$);
+           SELECT dsgate.load('stage.copy', true, '{"other": "it''s \\"}')"#,
+    );
+    assert_eq!(dev.rows("SELECT id, mail FROM stage.copy"), ["1|raw@production"]);
+
+    let looping =
+        with(into_snowflake("customer"), "attributes", json!({"Loop Query": "SELECT 1 AS n"}));
+    dev.run_error(&with(looping, "loadType", "delta")).assert_sqlstate("0A000");
+    assert_eq!(setting.snowflake_customers(), UNTOUCHED);
+}

@@ -5,6 +5,7 @@ mod files;
 mod json;
 mod pipeline;
 mod sap;
+mod staging;
 mod values;
 mod web_service;
 

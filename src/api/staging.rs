@@ -1,0 +1,209 @@
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::action::{self, MAX_BYTES};
+use crate::catalog::staging as definitions;
+use crate::error::{Error, Result, SqlState};
+use crate::import::Answer;
+use crate::jobs;
+use crate::pg::function::{Call, Jsonb, Raw, sql_function};
+use crate::pg::transactions::Transactions;
+use crate::pg::{catch, session, subtransaction};
+use crate::staging::columns::{ByColumn, Wishes};
+use crate::staging::define::{self, Changes};
+use crate::staging::definition::{Definition, Order};
+use crate::staging::source::Source;
+use crate::staging::{self, system};
+
+sql_function!(dsgate_test_connection = test_connection);
+sql_function!(dsgate_source_schemas = source_schemas);
+sql_function!(dsgate_source_tables = source_tables);
+sql_function!(dsgate_source_columns = source_columns);
+sql_function!(dsgate_source_preview = preview);
+sql_function!(dsgate_add_staging_table = add_staging_table);
+sql_function!(dsgate_alter_staging_table = alter_staging_table);
+sql_function!(dsgate_remove_staging_table = remove_staging_table);
+sql_function!(dsgate_missing_columns = missing_columns);
+sql_function!(dsgate_staging_action = staging_action);
+sql_function!(dsgate_load = load);
+sql_function!(dsgate_load_system = load_system);
+
+const MOST_PREVIEWED: usize = 10_000;
+
+/// An argument that may be NULL, as its text.
+fn text(call: &Call, index: usize, name: &str) -> Result<Option<String>> {
+    match call.bounded_text(index, name, MAX_BYTES) {
+        Err(error) if error.state == SqlState::NULL_NOT_ALLOWED => Ok(None),
+        text => text?.ok_or_else(|| action::too_large().about(name)).map(Some),
+    }
+}
+
+/// A jsonb argument that must look like `example`.
+fn shaped<T: DeserializeOwned>(
+    call: &Call,
+    index: usize,
+    name: &str,
+    example: &str,
+) -> Result<Option<T>> {
+    serde_json::from_str(text(call, index, name)?.as_deref().unwrap_or("null")).map_err(|_| {
+        Error::new(SqlState::INVALID_PARAMETER, format!("{name} has the wrong form"))
+            .with_hint(format!("Write it like '{example}'."))
+    })
+}
+
+fn options(call: &Call, index: usize) -> Result<Option<serde_json::Map<String, Value>>> {
+    shaped(call, index, "options", r#"{"doAnonymize": "Y", "attributes": {"Delimiter": ";"}}"#)
+}
+
+fn source(call: &Call) -> Result<Source> {
+    Source::named(&call.required::<String>(0, "source")?)
+}
+
+fn test_connection(call: &Call) -> Result<Jsonb<Value>> {
+    let source = source(call)?;
+    let (message, error) = match subtransaction(|| source.test()) {
+        Ok(message) => (message, None),
+        Err(error) if error.is_remote() => (error.message.clone(), Some(error)),
+        Err(error) => return Err(error),
+    };
+    Ok(Jsonb(json!({
+        "ok": error.is_none(),
+        "driver": source.connection.driver().name(),
+        "message": message,
+        "sqlstate": error.as_ref().map(|error| error.state.to_string()),
+        "hint": error.as_ref().and_then(|error| error.hint.as_ref()),
+    })))
+}
+
+fn source_schemas(call: &Call) -> Result<Raw> {
+    call.table(source(call)?.schemas()?)
+}
+
+fn source_tables(call: &Call) -> Result<Raw> {
+    call.table(source(call)?.tables(call.optional::<String>(1)?.as_deref())?)
+}
+
+/// A definition that is only looked at. The query and the options are at `query_index`.
+fn browsed(call: &Call, query_index: usize) -> Result<(Source, Definition)> {
+    let changes = Changes {
+        source: Some(call.required(0, "source")?),
+        source_table: text(call, 1, "source_table")?,
+        source_query: text(call, query_index, "source_query")?,
+        options: options(call, query_index + 1)?,
+        ..Changes::default()
+    };
+    let mut definition = Definition::default();
+    Ok((changes.apply(&mut definition)?, definition))
+}
+
+fn source_columns(call: &Call) -> Result<Raw> {
+    let (source, definition) = browsed(call, 2)?;
+    call.table(source.columns(&definition)?)
+}
+
+fn preview(call: &Call) -> Result<Raw> {
+    let limit = usize::try_from(call.required::<i32>(2, "row_limit")?).ok();
+    let limit = limit.filter(|limit| *limit <= MOST_PREVIEWED).ok_or_else(|| {
+        Error::new(
+            SqlState::INVALID_PARAMETER,
+            format!("row_limit must be from 0 to {MOST_PREVIEWED}"),
+        )
+        .with_hint("For more rows, load a staging table.")
+    })?;
+    let (source, definition) = browsed(call, 3)?;
+    call.table(
+        source
+            .preview(&definition, limit)?
+            .into_iter()
+            .zip(1..)
+            .map(|(data, ordinal)| json!({"ordinal": ordinal, "data": data})),
+    )
+}
+
+/// Both functions have these from their fourth argument on.
+fn changes(call: &Call, source_index: usize) -> Result<Changes> {
+    let by_column = |index, name, example| {
+        shaped::<ByColumn>(call, index, name, example).map(Option::unwrap_or_default)
+    };
+    let chosen = serde_json::from_value(call.optional(3)?.unwrap_or_default()).map_err(|_| {
+        Error::new(SqlState::INVALID_PARAMETER, "columns is not a list of names")
+            .with_hint("Write it like '{id,name}'.")
+    })?;
+    Ok(Changes {
+        source: call.optional(source_index)?,
+        source_table: text(call, source_index + 1, "source_table")?,
+        general_subset: text(call, 4, "general_subset")?,
+        delta_clause: text(call, 5, "delta_clause")?,
+        source_query: text(call, 6, "source_query")?,
+        columns: Wishes {
+            chosen,
+            renames: by_column(7, "renames", r#"{"name": "customer_name"}"#)?,
+            types: by_column(8, "types", r#"{"id": "bigint"}"#)?,
+            prototypes: by_column(9, "prototypes", r#"{"score": "numeric"}"#)?,
+            comments: by_column(11, "column_comments", r#"{"id": "The key in the CRM"}"#)?,
+        },
+        comment: call.optional(10)?,
+        batch_size: call.optional(12)?,
+        parameters: text(call, 13, "parameters")?,
+        options: options(call, 14)?,
+    })
+}
+
+fn add_staging_table(call: &Call) -> Result<String> {
+    call.required::<String>(0, "source")?;
+    Ok(define::add(&call.required::<String>(2, "target")?, changes(call, 0)?)?.to_string())
+}
+
+fn alter_staging_table(call: &Call) -> Result<String> {
+    let (target, new_name) = (call.required::<String>(0, "target")?, call.optional::<String>(15)?);
+    Ok(define::alter(&target, &changes(call, 1)?, new_name.as_deref())?.to_string())
+}
+
+fn remove_staging_table(call: &Call) -> Result<()> {
+    define::remove(&call.required::<String>(0, "target")?, call.required(1, "keep_table")?)
+}
+
+fn missing_columns(call: &Call) -> Result<Raw> {
+    let tables = match call.optional::<String>(0)? {
+        Some(target) => vec![definitions::find(&target)?],
+        None => definitions::all()?,
+    };
+    call.table(
+        tables
+            .iter()
+            .map(define::missing_columns)
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten(),
+    )
+}
+
+fn order(call: &Call) -> Result<Order> {
+    Ok(Order {
+        delta: call.required(1, "delta")?,
+        parameters: text(call, 2, "parameters")?,
+        value_files: shaped(call, 3, "value_files", r#"{"Crm": "test"}"#)?,
+        is_job: false,
+    })
+}
+
+fn staging_action(call: &Call) -> Result<Jsonb<Box<RawValue>>> {
+    let definition = definitions::find(&call.required::<String>(0, "target")?)?;
+    Ok(Jsonb(staging::action(&definition, &order(call)?)?.original))
+}
+
+fn load(call: &Call) -> Result<Jsonb<Answer>> {
+    session::require_read_write(c"dsgate.load");
+    let definition = definitions::find(&call.required::<String>(0, "target")?)?;
+    staging::load(&definition, &order(call)?).map(Jsonb)
+}
+
+fn load_system(call: &Call) -> Result<()> {
+    let (source, order) =
+        (call.required::<String>(0, "source")?, Order { is_job: true, ..order(call)? });
+    let most_jobs = jobs::count(call.required(4, "jobs")?)?;
+    let transactions = Transactions::of_procedure(call, "dsgate.load_system")?;
+    catch(|| system::load(&transactions, &source, order.clone(), most_jobs))
+        .map_err(|error| order.unlogged(error))
+}

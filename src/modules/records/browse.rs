@@ -1,0 +1,68 @@
+//! A look at a file or service that has no target yet, so each column has the type it suggests.
+
+use super::address::{self, Module};
+use super::columns::as_identifier;
+use super::table_names;
+use crate::action::Action;
+use crate::connection::Connection;
+use crate::dialect::Field;
+use crate::dialect::shape::words;
+use crate::error::Result;
+use crate::load::local::LocalRows;
+use crate::modules::Job;
+use crate::modules::code::Code;
+use crate::pg::json_rows;
+use crate::pg::tuples::Spool;
+use crate::records::find_column;
+use crate::remote::records::Source;
+use crate::wire::Batch;
+
+/// The columns that `action` would read, and its first `limit` rows as JSON objects.
+pub fn look(
+    action: &Action,
+    connection: &Connection,
+    limit: usize,
+) -> Result<(Vec<Field>, Vec<String>)> {
+    let job = Job {
+        action,
+        source_databases: &[Some(connection)],
+        targets: &[],
+        preview: None,
+        pipeline: None,
+    };
+    let mut source = Source::open(address::of(&job, connection, Module::Remote)?, Vec::new())?;
+    let mut columns = source.columns()?;
+    let fields = |columns: &[(usize, Field)]| {
+        columns.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>()
+    };
+    let Some(code) = Code::of_action(action, None)? else {
+        let fields = fields(&columns);
+        let rows = (limit > 0).then(|| json_rows::first(source.rows(columns, false)?, limit));
+        return Ok((fields, rows.transpose()?.unwrap_or_default()));
+    };
+
+    // As in a load, the code may spell a column in its own way.
+    let words = words(code.query.text());
+    for (index, field) in &mut columns {
+        let means_it = |word: &&String| {
+            find_column(word, &source.heading.names).is_ok_and(|found| found == Some(*index))
+        };
+        let spelt = words.iter().find(|word| **word == field.name).or(words.iter().find(means_it));
+        field.name = as_identifier(spelt.unwrap_or(&field.name)).into();
+    }
+    let name = address::table_name(&job)?;
+    let (lower, spool) = (name.to_ascii_lowercase(), Spool::spilling(&fields(&columns)));
+    let names = table_names(&name, &lower);
+    let fields = code.plan_over(&spool, &names)?.fields().to_vec();
+    let mut objects = Vec::new();
+    if limit > 0 {
+        let (mut rows, mut batch) = (source.rows(columns, false)?, Batch::default());
+        while rows.next_batch(&mut batch)? {
+            spool.add(&mut batch);
+        }
+        let query = code.limited(limit).plan_over(&spool, &names)?;
+        objects = json_rows::first(Box::new(LocalRows::start(query)), limit)?;
+    }
+    spool.close();
+    Ok((fields, objects))
+}

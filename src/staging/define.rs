@@ -1,0 +1,431 @@
+//! Adding, changing and removing staging tables. All DDL runs as the caller.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use super::columns::{self, LONGEST_NAME, SourceColumn, Wishes};
+use super::definition::{Definition, Order, has_references};
+use super::source::Source;
+use super::template;
+use crate::action::parameters::Context;
+use crate::action::{Action, values};
+use crate::catalog::tables::{self, Kind, Table};
+use crate::catalog::{parameters, staging};
+use crate::connection::Driver;
+use crate::dialect::{Field, TableName, TableRef, find_name, ident, literal, suggest};
+use crate::error::{Error, Result, SqlState};
+use crate::load::check_fields;
+use crate::pg::{self, catch, parser, spi, subtransaction};
+use crate::records::name_key;
+
+/// The arguments of `add_staging_table` and `alter_staging_table`. `None` keeps a setting.
+#[derive(Default)]
+pub struct Changes {
+    pub source: Option<String>,
+    pub source_table: Option<String>,
+    pub general_subset: Option<String>,
+    pub delta_clause: Option<String>,
+    pub source_query: Option<String>,
+    pub comment: Option<String>,
+    pub batch_size: Option<i32>,
+    pub parameters: Option<String>,
+    pub options: Option<Map<String, Value>>,
+    pub columns: Wishes,
+}
+
+fn invalid(message: impl Into<String>, hint: &str) -> Error {
+    Error::new(SqlState::INVALID_PARAMETER, message).with_hint(hint)
+}
+
+/// A condition as people paste it, which may be with its WHERE and a semicolon.
+fn condition(text: &str) -> &str {
+    let text = text.trim().trim_end_matches(';').trim_end();
+    match text.split_once(char::is_whitespace) {
+        Some((first, rest)) if first.eq_ignore_ascii_case("where") => rest.trim_start(),
+        _ => text,
+    }
+}
+
+impl Changes {
+    /// Sets all but the columns, and gives the definition's source.
+    pub fn apply(&self, definition: &mut Definition) -> Result<Source> {
+        let set = |setting: &mut Option<String>, given: Option<&str>| {
+            if let Some(given) = given {
+                *setting = Some(given.trim().to_owned()).filter(|text| !text.is_empty());
+            }
+        };
+        set(&mut definition.source_table, self.source_table.as_deref());
+        set(&mut definition.source_query, self.source_query.as_deref());
+        set(&mut definition.general_subset, self.general_subset.as_deref().map(condition));
+        set(&mut definition.delta_clause, self.delta_clause.as_deref().map(condition));
+        set(&mut definition.parameters, self.parameters.as_deref());
+        definition.options = self.options.clone().unwrap_or_else(|| definition.options.clone());
+        definition.check_options()?;
+        match self.batch_size {
+            Some(..0) => {
+                return Err(invalid(
+                    "batch_size is negative",
+                    "Give a number of rows, or 0 for none.",
+                ));
+            }
+            Some(size) => definition.batch_size = Some(size).filter(|size| *size > 0),
+            None => {}
+        }
+        if definition.source_table.is_none() && definition.source_query.is_none() {
+            return Err(invalid(
+                "neither source_table nor source_query is given",
+                "Name a table, like 'crm.customer'.",
+            ));
+        }
+        let defaults = definition.parameters.as_deref().map(values::named_values).transpose()?;
+        if let Some((name, _)) = defaults.iter().flatten().find(|(name, _)| name.contains('.')) {
+            return Err(invalid(
+                format!("a staging table cannot give {name} a default"),
+                "Call dsgate.set_parameter.",
+            ));
+        }
+
+        let written = self.source.as_ref().unwrap_or(&definition.source).trim().to_owned();
+        let source = Source::find(
+            &written,
+            definition.parameters_of(&Order::default(), parameters::stored())?,
+        )?;
+        if source.connection.driver() == Driver::File && definition.source_table.is_none() {
+            return Err(invalid(
+                "source_table is missing",
+                "Name the file that source_query reads.",
+            ));
+        }
+        definition.source =
+            if has_references(&written) { written } else { source.connection.name.clone() };
+        if let (Some(table), true) =
+            (&definition.source_table, self.source.is_some() || self.source_table.is_some())
+        {
+            definition.source_table = Some(source.exact_name(table)?);
+        }
+        Ok(source)
+    }
+
+    fn concerns_select(&self) -> bool {
+        let texts = [
+            &self.source,
+            &self.source_table,
+            &self.general_subset,
+            &self.delta_clause,
+            &self.source_query,
+        ];
+        texts.iter().any(|text| text.is_some())
+    }
+}
+
+/// The name of a table that may not exist yet. As in SQL, a name without quotes is in lower case.
+fn new_table_name(written: &str, default_schema: Option<&str>) -> Result<TableName> {
+    let written = parameters::stored().resolve(written, Context::TableName, "target")?;
+    let TableRef { schema, name } = TableRef::parse(&written)?;
+    let name = if written.trim_end().ends_with('"') { name } else { name.to_ascii_lowercase() };
+    let current: Option<String> =
+        spi::one(spi::values(spi::query("SELECT pg_catalog.current_schema() AS value", &[])?))?;
+    let wanted = schema.or(default_schema.map(Into::into)).or(current).unwrap_or_default();
+    let schemas: Vec<String> = spi::values(spi::catalog(
+        "SELECT nspname AS value FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'dsgate')",
+        &[],
+    )?);
+    let schema = find_name(&wanted, &schemas, |schema| schema)?.ok_or_else(|| {
+        Error::new(
+            SqlState::INVALID_SCHEMA_NAME,
+            format!("there is no schema \"{wanted}\" for staging tables"),
+        )
+        .with_hint(format!("{} CREATE SCHEMA adds one.", suggest(&wanted, &schemas)))
+    })?;
+    if name.len() > LONGEST_NAME {
+        return Err(Error::new(
+            SqlState::INVALID_NAME,
+            format!("the name {name} is longer than {LONGEST_NAME} bytes"),
+        )
+        .with_hint("Choose a shorter one."));
+    }
+    Ok(TableName { schema: schema.clone(), name })
+}
+
+pub fn add(target: &str, mut changes: Changes) -> Result<TableName> {
+    let name = new_table_name(target, None)?;
+    let typed =
+        TableRef::parse(&parameters::stored().resolve(target, Context::TableName, "target")?)?;
+    let typed = TableRef { schema: Some(name.schema.clone()), ..typed };
+    let existing = tables::find(&typed)?.map(|_| Table::target(&typed)).transpose()?;
+    let name = existing.as_ref().map_or(name, |table| table.name.clone());
+    let mut definition = Definition {
+        target_schema: name.schema.clone(),
+        target_name: name.name.clone(),
+        created_table: existing.is_none(),
+        ..Definition::default()
+    };
+    staging::reserve(&definition)?;
+    let source = changes.apply(&mut definition)?;
+    let available = match &existing {
+        Some(table) if source.connection.driver() == Driver::Dummy => as_its_own_source(table),
+        _ => source.columns(&definition)?,
+    };
+    let all = || available.iter().map(|column| column.column_name.clone());
+    let by_default = match &existing {
+        // A table that is there already says which columns are wanted.
+        Some(table) => {
+            let renamed = changes.columns.renames.keys();
+            let wanted: Vec<&String> =
+                table.columns.iter().map(|column| &column.name).chain(renamed).collect();
+            all()
+                .filter(|name| wanted.iter().any(|wanted| crate::dialect::same_name(wanted, name)))
+                .collect()
+        }
+        None => all().collect(),
+    };
+    changes.columns.chosen.get_or_insert(by_default);
+    shape(&mut definition, existing.as_ref(), &available, &changes, &source)?;
+    check(&definition, &source, &changes)?;
+    staging::save(&name, &definition)?;
+    if existing.is_some() {
+        let left_out: Vec<String> = all()
+            .filter(|name| {
+                definition.columns.iter().all(|column| column.source.as_ref() != Some(name))
+            })
+            .collect();
+        let but = if left_out.is_empty() {
+            String::new()
+        } else {
+            format!(" (not staged: {})", crate::dialect::list(left_out))
+        };
+        pg::notice(format!("{name} exists already, and each load will replace its rows{but}"));
+    }
+    Ok(name)
+}
+
+/// Where the source is a dummy, the table has to tell what it will get from production.
+fn as_its_own_source(table: &Table) -> Vec<SourceColumn> {
+    let column = |(column, ordinal): (&crate::gate::structure::Column, usize)| SourceColumn {
+        ordinal,
+        data_type: column.base_type,
+        column_name: column.name.clone(),
+        source_type: column.type_name.clone(),
+        staging_type: column.type_name.clone(),
+    };
+    table.columns.iter().zip(1..).map(column).collect()
+}
+
+pub fn alter(target: &str, changes: &Changes, new_name: Option<&str>) -> Result<TableName> {
+    let mut definition = staging::lock(target)?;
+    let name = definition.target();
+    let table = Table::target(&(&name).into())?;
+    let source = changes.apply(&mut definition)?;
+    let needs_columns = changes.columns.chosen.is_some() || !changes.columns.types.is_empty();
+    let available = needs_columns.then(|| source.columns(&definition)).transpose()?;
+    shape(&mut definition, Some(&table), &available.unwrap_or_default(), changes, &source)?;
+    check(&definition, &source, changes)?;
+    if let Some(new) = new_name.map(|new| new_table_name(new, Some(&name.schema))).transpose()? {
+        let moved = TableName { schema: new.schema.clone(), name: name.name.clone() };
+        if moved != name {
+            spi::execute(
+                &format!("ALTER TABLE {} SET SCHEMA {}", name.sql(), ident(&new.schema)),
+                &[],
+            )?;
+        }
+        if moved != new {
+            spi::execute(
+                &format!("ALTER TABLE {} RENAME TO {}", moved.sql(), ident(&new.name)),
+                &[],
+            )?;
+        }
+        (definition.target_schema, definition.target_name) = (new.schema, new.name);
+    }
+    staging::save(&name, &definition)?;
+    Ok(definition.target())
+}
+
+/// Gives the table and the definition their columns and comments.
+fn shape(
+    definition: &mut Definition,
+    table: Option<&Table>,
+    available: &[SourceColumn],
+    changes: &Changes,
+    source: &Source,
+) -> Result<()> {
+    let parses = source.connection.driver().gives_records();
+    let (name, wishes) = (definition.target(), &changes.columns);
+    for (column, data_type) in wishes.types.iter().chain(&wishes.prototypes) {
+        let about = |error: Error| error.about(format!("the type of column \"{column}\""));
+        data_type.as_deref().map(bare_type).transpose().map_err(about)?;
+    }
+    let mut plan = columns::plan(&definition.columns, available, wishes)?;
+    let mut statements = match table {
+        None => vec![columns::create(&name, &plan)],
+        Some(table) => {
+            let existing: Vec<String> =
+                table.columns.iter().map(|column| column.name.clone()).collect();
+            columns::alter(&name, &existing, &definition.columns, &mut plan, bare_type)?
+        }
+    };
+    statements.extend(columns::comments(&name, &plan));
+    let kind = match table.map(|table| table.kind) {
+        Some(Kind::View) => "VIEW",
+        Some(Kind::Foreign) => "FOREIGN TABLE",
+        _ => "TABLE",
+    };
+    statements.extend(
+        changes
+            .comment
+            .iter()
+            .map(|text| format!("COMMENT ON {kind} {} IS {}", name.sql(), literal(text))),
+    );
+    statements.iter().try_for_each(|statement| spi::execute(statement, &[]))?;
+    // A file's values are parsed as the target's type, whichever that is.
+    let retyped = plan
+        .iter()
+        .filter(|_| !parses)
+        .filter(|planned| planned.own_type.is_some())
+        .filter_map(|planned| {
+            let source = columns::source_column(planned.column.source.as_ref()?, available).ok()?;
+            Some(Field { name: planned.column.name.clone(), data_type: source.data_type })
+        });
+    check_fields(&Table::target(&(&name).into())?, &retyped.collect::<Vec<_>>()).map_err(
+        |error| {
+            error.with_hint(
+                "Choose a type that the source's converts to, or convert it in a source_query.",
+            )
+        },
+    )?;
+    definition.columns = plan.into_iter().map(|planned| planned.column).collect();
+    Ok(())
+}
+
+/// A user's type without its length. It refuses any text that is not just a type's name.
+fn bare_type(written: &str) -> Result<String> {
+    let select = "SELECT pg_catalog.format_type($1::pg_catalog.regtype, -1) AS value";
+    catch(|| spi::one(spi::values(spi::query(select, &[&written])?))).map_err(|mut error: Error| {
+        error.context = None;
+        error.with_hint("Write a type like text or numeric(12,2).")
+    })
+}
+
+/// Finds now what would fail at the first load.
+fn check(definition: &Definition, source: &Source, changes: &Changes) -> Result<()> {
+    if source.connection.driver() == Driver::Local
+        && definition.source_table == Some(definition.target().to_string())
+    {
+        return Err(invalid(
+            format!("{} would be its own source", definition.target()),
+            "Each load replaces the target's rows. Choose another target.",
+        ));
+    }
+    for delta in [false, true].into_iter().filter(|delta| !delta || definition.has_deltas()) {
+        let order = definition.sample_order(delta)?;
+        let action = Action::parse_with(
+            &definition.action(&source.connection, &order)?,
+            parameters::stored(),
+        )?;
+        let (what, clause) = if delta {
+            ("delta_clause", &definition.delta_clause)
+        } else {
+            ("general_subset", &definition.general_subset)
+        };
+        // A sample value is NULL, so only a fault that no value could mend counts.
+        let counts = |error: &Error| {
+            order.parameters.is_none()
+                || error.state.in_class(&["42601", "42703", "42P01", "42P02"])
+                || error.state.is_operational()
+        };
+        let compile = || {
+            if let Some(clause) =
+                clause.as_ref().filter(|_| source.connection.sql_context() == Context::Sql)
+            {
+                parser::expression(&action.parameters.resolve(clause, Context::Sql, what)?, what)?;
+            }
+            // A file would be read whole once more, so only for a clause.
+            let is_records = source.connection.driver().gives_records();
+            if changes.concerns_select()
+                && (!is_records || clause.is_some())
+                && source.connection.driver() != Driver::Dummy
+            {
+                let available = source
+                    .describe(definition, &order)
+                    .map_err(|error| error.about(what_is_read(definition, what)))?;
+                for staged in definition
+                    .columns
+                    .iter()
+                    .filter_map(|column| column.source.as_ref())
+                    .filter(|_| !is_records)
+                {
+                    columns::source_column(staged, &available)?;
+                }
+            }
+            Ok(())
+        };
+        subtransaction(compile)
+            .or_else(|error| if counts(&error) { Err(error) } else { Ok(()) })?;
+        if clause
+            .as_ref()
+            .is_some_and(|clause| !action.code.as_ref().is_some_and(|code| code.contains(clause)))
+        {
+            let part = if delta { "delta_part_filled" } else { "general_part" };
+            pg::warning(
+                Error::new(SqlState::WARNING, format!("source_query does not use the {what}"))
+                    .with_hint(format!("Write {{{{ subset.{part} }}}} where it belongs.")),
+            );
+        }
+    }
+    Ok(())
+}
+
+fn what_is_read<'a>(definition: &Definition, clause: &'a str) -> &'a str {
+    if definition.source_query.is_some() { template::WHAT } else { clause }
+}
+
+pub fn remove(target: &str, keep_table: bool) -> Result<()> {
+    let definition = staging::lock(target)?;
+    let name = definition.target();
+    if definition.created_table && !keep_table {
+        catch(|| spi::execute(&format!("DROP TABLE IF EXISTS {}", name.sql()), &[])).map_err(
+            |mut error: Error| {
+                error.context = None;
+                error.with_hint("keep_table => true removes the definition alone.")
+            },
+        )?;
+    } else if !keep_table {
+        pg::notice(format!("{name} is kept, because dsgate did not create it"));
+    }
+    staging::delete(&name)
+}
+
+#[derive(Serialize)]
+pub struct MissingColumn {
+    staging_table: String,
+    column_name: String,
+    source_column: String,
+}
+
+/// If the source's table is gone, all its columns are.
+pub fn missing_columns(definition: &Definition) -> Result<Vec<MissingColumn>> {
+    let source = Source::find(
+        &definition.source,
+        definition.parameters_of(&Order::default(), parameters::stored())?,
+    )?;
+    if source.connection.driver() == Driver::Dummy {
+        pg::notice(format!("{} is not checked, as its source is a dummy", definition.target()));
+        return Ok(Vec::new());
+    }
+    let available = match source.columns(definition) {
+        Err(error) if error.state == SqlState::UNDEFINED_TABLE => Vec::new(),
+        available => available.map_err(|error| error.about(definition.target()))?,
+    };
+    // A load names a database's columns exactly.
+    let is_there = |name: &String| match source.connection.driver().gives_records() {
+        true => available.iter().any(|column| name_key(&column.column_name) == name_key(name)),
+        false => available.iter().any(|column| column.column_name == *name),
+    };
+    let missing = definition.columns.iter().filter_map(|column| {
+        Some(MissingColumn {
+            staging_table: definition.target().to_string(),
+            column_name: column.name.clone(),
+            source_column: column.source.clone().filter(|name| !is_there(name))?,
+        })
+    });
+    Ok(missing.collect())
+}

@@ -1,0 +1,289 @@
+//! A staging table's definition, and the action that loads it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value as Json, json};
+
+use super::template;
+use crate::action::parameters::{Parameters, Value, references};
+use crate::action::{BATCH_SIZE, LoadType, TRUNCATE_BEFORE, values};
+use crate::connection::{Connection, Driver};
+use crate::dialect::shape::words;
+use crate::dialect::{Fragment, TableName, TableRef, fold_key, ident, list, snowflake};
+use crate::error::{Error, Result, SqlState};
+use crate::modules::REMOTE_CLASS;
+use crate::records::name_key;
+
+/// The keys of the action that follow from the definition.
+const OWN_KEYS: [&str; 9] = [
+    "command",
+    "moduleClass",
+    "code",
+    "sources",
+    "targets",
+    "stageMode",
+    "loadType",
+    "parameters",
+    TRUNCATE_BEFORE,
+];
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StagedColumn {
+    pub name: String,
+    /// `None` for a prototype, which no load fills yet.
+    pub source: Option<String>,
+}
+
+/// A row of `dsgate.staging_definitions`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Definition {
+    pub target_schema: String,
+    pub target_name: String,
+    /// A server's name, or a text with parameters that gives one.
+    pub source: String,
+    /// Exact, or as written if it has parameters.
+    pub source_table: Option<String>,
+    pub columns: Vec<StagedColumn>,
+    pub general_subset: Option<String>,
+    pub delta_clause: Option<String>,
+    pub source_query: Option<String>,
+    pub batch_size: Option<i32>,
+    /// A JSON object of defaults.
+    pub parameters: Option<String>,
+    /// Further keys of the action.
+    pub options: Map<String, Json>,
+    pub created_table: bool,
+}
+
+/// What one load is asked for.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Order {
+    pub delta: bool,
+    /// A JSON object.
+    pub parameters: Option<String>,
+    pub value_files: Option<Json>,
+    /// Whether it is one of a whole source's loads.
+    pub is_job: bool,
+}
+
+impl Order {
+    /// Keeps a failed statement out of the server log if one of its values may be secret.
+    pub fn unlogged(&self, error: Error) -> Error {
+        if self.parameters.is_some() { error.hiding_statement() } else { error }
+    }
+}
+
+pub type Values = Vec<(String, Value)>;
+
+pub fn has_references(text: &str) -> bool {
+    references(text).next().is_some()
+}
+
+impl Definition {
+    pub fn target(&self) -> TableName {
+        TableName { schema: self.target_schema.clone(), name: self.target_name.clone() }
+    }
+
+    /// A source query can tell a delta load by itself.
+    pub fn has_deltas(&self) -> bool {
+        let asks =
+            |query: &String| query.contains("is_delta_load") || query.contains("is_full_load");
+        self.delta_clause.is_some() || self.source_query.as_ref().is_some_and(asks)
+    }
+
+    pub fn check_options(&self) -> Result<()> {
+        let attributes = self.attributes();
+        let is_own = |key: &&String| OWN_KEYS.iter().any(|own| fold_key(own) == fold_key(key));
+        match self.options.keys().chain(attributes.keys()).find(is_own) {
+            None => Ok(()),
+            Some(key) => Err(Error::new(
+                SqlState::INVALID_PARAMETER,
+                format!("options cannot set \"{key}\""),
+            )
+            .with_hint(
+                "It follows from the definition. For a load of another kind, call dsgate.run.",
+            )),
+        }
+    }
+
+    pub fn attributes(&self) -> Map<String, Json> {
+        let given = self.options.iter().filter(|(key, _)| fold_key(key) == "attributes");
+        given
+            .filter_map(|(_, attributes)| attributes.as_object())
+            .flatten()
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
+    }
+
+    /// The order's values, and the defaults that they do not replace.
+    pub fn values(&self, order: &Order) -> Result<Values> {
+        let mut values = Values::new();
+        for json in [&order.parameters, &self.parameters].into_iter().flatten() {
+            let mut more = values::named_values(json)?;
+            more.retain(|(name, _)| {
+                values.iter().all(|(own, _)| own.to_lowercase() != name.to_lowercase())
+            });
+            values.extend(more);
+        }
+        Ok(values)
+    }
+
+    /// `stored` with the order's values and value files.
+    pub fn parameters_of(&self, order: &Order, stored: Parameters) -> Result<Parameters> {
+        let own = self.options.iter().find(|(key, _)| fold_key(key) == "valuefiles");
+        let files = json!(order.value_files.as_ref().or(own.map(|(_, files)| files)));
+        let values = values::values_json(&self.values(order)?)?;
+        values::of_action(&format!("{{\"parameters\": {values}, \"valueFiles\": {files}}}"), stored)
+    }
+
+    /// An order to compile the SELECT by, with NULL for each value that only a load will have.
+    pub fn sample_order(&self, delta: bool) -> Result<Order> {
+        let names_in = |texts: &[Option<&String>]| -> Vec<String> {
+            let all = texts.iter().flatten().flat_map(|text| references(text));
+            all.map(|reference| reference.name.to_owned())
+                .filter(|name| !name.contains('.'))
+                .collect()
+        };
+        let delta_clause =
+            self.delta_clause.as_ref().filter(|_| delta || self.source_query.is_some());
+        let mut names = names_in(&[self.general_subset.as_ref(), delta_clause]);
+        if let Some(query) = &self.source_query {
+            // Only these are left for the resolver: `{{x}}` is the template's, and may be a loop's variable.
+            let dollars = references(query)
+                .filter(|reference| query[reference.range.clone()].starts_with('$'));
+            names.extend(
+                dollars
+                    .map(|reference| reference.name.to_owned())
+                    .filter(|name| !name.contains('.')),
+            );
+            names.extend(template::parameters_of(query)?);
+        }
+        // The table has to be found, so its name needs real values.
+        let mut taken = names_in(&[Some(&self.source), self.source_table.as_ref()]);
+        taken.extend(self.values(&Order::default())?.into_iter().map(|(name, _)| name));
+        let mut taken: HashSet<String> = taken.iter().map(|name| name.to_lowercase()).collect();
+        let samples: Map<String, Json> = names
+            .into_iter()
+            .rev()
+            .filter(|name| taken.insert(name.to_lowercase()))
+            .map(|name| (name, Json::Null))
+            .collect();
+        let parameters = (!samples.is_empty()).then(|| Json::Object(samples).to_string());
+        Ok(Order { delta, parameters, ..Order::default() })
+    }
+
+    fn table_sql(&self, source: &Connection) -> Result<String> {
+        let table = self.source_table.as_deref().unwrap_or_default();
+        Ok(if source.driver().gives_records() || source.driver() == Driver::Dummy {
+            ident(table.split('?').next().unwrap_or(table))
+        } else if has_references(table) {
+            table.into()
+        } else {
+            let TableRef { schema, name } = TableRef::parse(table)?;
+            schema.iter().chain([&name]).map(|part| ident(part)).collect::<Vec<_>>().join(".")
+        })
+    }
+
+    /// The SELECT of `items`, whose parameters are still references. A source query adds to `values`.
+    pub fn select(
+        &self,
+        items: &str,
+        source: &Connection,
+        order: &Order,
+        values: &mut Values,
+    ) -> Result<String> {
+        if let Some(query) = &self.source_query {
+            let query = template::render(query, self, source, order, values)?;
+            let query = Fragment::checked(query.trim().trim_end_matches(';'));
+            return Ok(format!("SELECT {items} FROM {} AS q", query.sql()));
+        }
+        let clauses =
+            self.general_subset.iter().chain(self.delta_clause.iter().filter(|_| order.delta));
+        let clauses: Vec<String> = clauses.map(|clause| Fragment::checked(clause).sql()).collect();
+        let filter = if clauses.is_empty() {
+            String::new()
+        } else {
+            format!(" WHERE {}", clauses.join(" AND "))
+        };
+        Ok(format!("SELECT {items} FROM {}{filter}", self.table_sql(source)?))
+    }
+
+    /// The action that reads a file or service for a look at it. Without `code` it reads all as it is.
+    pub fn reading(&self, code: Option<String>, values: &Values) -> Result<String> {
+        let sources = json!([{"connection": self.source, "name": self.source_table}]);
+        let action = json!({"moduleClass": REMOTE_CLASS, "code": code, "attributes": self.attributes(), "sources": sources});
+        text_of(action.as_object().into_iter().flatten(), values)
+    }
+
+    /// The action's text.
+    pub fn action(&self, source: &Connection, order: &Order) -> Result<String> {
+        if order.delta && !self.has_deltas() {
+            return Err(Error::new(
+                SqlState::NOT_IN_PREREQUISITE_STATE,
+                format!("{} has no delta clause", self.target()),
+            )
+            .with_hint("Give it one with dsgate.alter_staging_table, or load it in full."));
+        }
+        // A file's column has one name in the code, so the clauses' spelling of it counts.
+        let clauses = [&self.general_subset, &self.delta_clause].into_iter().flatten();
+        let words: Vec<String> = clauses
+            .filter(|_| self.source_query.is_none())
+            .flat_map(|clause| words(clause))
+            .collect();
+        let there = |name: &String| match source.driver() {
+            Driver::Snowflake => snowflake::remote_name(name),
+            driver if driver.gives_records() && !words.contains(name) => {
+                let is_other = |word: &String| {
+                    self.columns.iter().any(|column| column.source.as_ref() == Some(word))
+                };
+                let means_it = |word: &&String| name_key(word) == name_key(name) && !is_other(word);
+                words.iter().find(means_it).unwrap_or(name).clone()
+            }
+            _ => name.clone(),
+        };
+        let item = |column: &StagedColumn| match there(column.source.as_ref()?) {
+            source if source == column.name => Some(ident(&source)),
+            source => Some(format!("{} AS {}", ident(&source), ident(&column.name))),
+        };
+        let mut values = self.values(order)?;
+        let code =
+            self.select(&list(self.columns.iter().filter_map(item)), source, order, &mut values)?;
+        let mut attributes = self.attributes();
+        attributes.insert(TRUNCATE_BEFORE.into(), "Y".into());
+        attributes.extend(self.batch_size.map(|size| (BATCH_SIZE.into(), size.into())));
+        let load_type = if order.delta { LoadType::Delta } else { LoadType::Full };
+
+        let mut keys = self.options.clone();
+        let is_replaced =
+            |key: &str| key == "attributes" || key == "valuefiles" && order.value_files.is_some();
+        keys.retain(|key, _| !is_replaced(&fold_key(key)));
+        let own = json!({
+            "moduleClass": REMOTE_CLASS,
+            "code": code,
+            "attributes": attributes,
+            "sources": [{"connection": self.source, "name": self.source_table}],
+            "targets": [{"schema": self.target_schema, "name": self.target_name}],
+            "stageMode": "replace",
+            "loadType": self.has_deltas().then_some(load_type),
+            "valueFiles": order.value_files,
+        });
+        text_of(keys.iter().chain(own.as_object().into_iter().flatten()), &values)
+    }
+}
+
+/// The values are added as text, in which numbers keep their digits.
+fn text_of<'a>(
+    keys: impl Iterator<Item = (&'a String, &'a Json)>,
+    values: &Values,
+) -> Result<String> {
+    let mut action: BTreeMap<&str, Box<RawValue>> = BTreeMap::new();
+    for (key, value) in keys.filter(|(_, value)| !value.is_null()) {
+        action.insert(key, to_raw_value(value).map_err(Error::internal)?);
+    }
+    if !values.is_empty() {
+        action.insert("parameters", values::values_json(values)?);
+    }
+    serde_json::to_string(&action).map_err(Error::internal)
+}

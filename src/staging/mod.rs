@@ -1,0 +1,51 @@
+//! Staging tables: stored definitions, each of whose loads is an action for the gate.
+
+pub mod columns;
+pub mod define;
+pub mod definition;
+pub mod source;
+pub mod system;
+mod template;
+
+use definition::{Definition, Order};
+use source::Source;
+
+use crate::action::{Action, OnFallback};
+use crate::catalog::runs::{self, Run};
+use crate::catalog::{parameters, staging};
+use crate::error::{Error, Result, SqlState};
+use crate::import::{self, Answer};
+use crate::pg::subtransaction;
+
+pub fn action(definition: &Definition, order: &Order) -> Result<Action> {
+    let build = || {
+        let source = Source::find(
+            &definition.source,
+            definition.parameters_of(order, parameters::stored())?,
+        )?;
+        Action::parse_with(&definition.action(&source.connection, order)?, parameters::stored())
+    };
+    build().map_err(|error| order.unlogged(error))
+}
+
+pub fn load(definition: &Definition, order: &Order) -> Result<Answer> {
+    let action = subtransaction(|| action(definition, order)).map_err(|error| {
+        runs::log_failure(Run::of(Some(definition.target().to_string())), error)
+    })?;
+    let answer = import::run(&action).map_err(|error| with_advice(error, definition))?;
+    if answer.on_fallback != Some(OnFallback::Return) {
+        staging::record_load(definition, order.delta, &answer)?;
+    }
+    Ok(answer)
+}
+
+fn with_advice(mut error: Error, definition: &Definition) -> Error {
+    if error.state == SqlState::UNDEFINED_COLUMN {
+        let target = crate::dialect::literal(&definition.target().to_string());
+        let own = error.hint.take().map(|hint| hint + " ").unwrap_or_default();
+        error.hint = Some(format!(
+            "{own}dsgate.missing_columns({target}) lists the columns that the source has lost."
+        ));
+    }
+    error
+}
