@@ -3,7 +3,7 @@
 use super::trial;
 use crate::catalog::rules::{self, RULES_TABLE, RuleBook, RulesTable, find_column};
 use crate::catalog::tables::{self, Table};
-use crate::dialect::{TableRef, array};
+use crate::dialect::{TableName, TableRef, array};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::session::Role;
@@ -56,6 +56,21 @@ pub fn add_rule(target: &TableRef, column: &str, mask: &str) -> Result<String> {
         )?;
     }
     Ok(rule)
+}
+
+/// Rules go by a table's name, so they must follow `table` before it takes the name `new`.
+pub fn move_rules(table: &Table, new: &TableName) -> Result<()> {
+    for rule in RuleBook::read_if_any()?.rules_of_table(table)? {
+        let RulesTable { name, columns: [schema, table_name, ..], .. } = RulesTable::find()?;
+        spi::execute(
+            &format!(
+                "UPDATE {name} SET {schema} = $3, {table_name} = $4 \
+                 WHERE ({schema}::text, {table_name}::text) = ($1, $2)"
+            ),
+            &[&rule.schema, &rule.table, &new.schema, &new.name],
+        )?;
+    }
+    Ok(())
 }
 
 /// A mask's name wins over a column of the same name, which `email` often is.

@@ -67,6 +67,8 @@ fn resolve(call: &Call) -> Result<String> {
             .with_hint(suggest(&name, &CONTEXTS.map(|(name, _)| name)))
     })?;
     let template: String = call.required(0, "template")?;
-    let parameters = values::of_action(&action_text(call, 1)?, parameters::stored())?;
-    parameters.without_secrets().resolve(&template, *context, "template")
+    unlogged(|| {
+        let parameters = values::of_action(&action_text(call, 1)?, parameters::stored())?;
+        parameters.without_secrets().resolve(&template, *context, "template")
+    })
 }

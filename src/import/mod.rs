@@ -2,6 +2,7 @@
 
 mod answer;
 mod clone;
+mod guards;
 mod original;
 mod routing;
 mod stage;
@@ -44,10 +45,11 @@ impl Intent {
 
 /// The first rows that `run` would store, as JSON objects.
 pub fn preview(action: &Action, most: usize) -> Result<Vec<String>> {
-    crate::load::preview::catch_rows(|| {
+    let load = || {
         let answer = Import::resolve(action, Intent::Preview(most))?.decide(&mut drop)?;
         if answer.route == gate::Route::Clone { Err(no_preview(&answer)) } else { Ok(()) }
-    })
+    };
+    concealing(action, || crate::load::preview::catch_rows(load))
 }
 
 fn no_preview(answer: &Answer) -> Error {
@@ -61,7 +63,7 @@ pub fn plan(action: &Action) -> Result<Answer> {
     session::with_own_memory(|| concealing(action, decide))
 }
 
-fn concealing(action: &Action, work: impl FnOnce() -> Result<Answer>) -> Result<Answer> {
+fn concealing<T>(action: &Action, work: impl FnOnce() -> Result<T>) -> Result<T> {
     pg::catch(work).map_err(|error| action.parameters.conceal(error))
 }
 
@@ -116,7 +118,7 @@ impl<'a> Import<'a> {
         let module = Module::find(&action.module_class)?;
         let (action, pipeline) = routing::route(action, intent, &settings, &module)?;
         let source_object_type = action.source_object_type.or(module.source_object_type);
-        let source_connections = action
+        let source_connections: Vec<_> = action
             .sources
             .iter()
             .map(|source| connection_of(source, &action))
@@ -133,8 +135,14 @@ impl<'a> Import<'a> {
         for target in action.table_targets().filter(|_| needs_targets) {
             target_connection = connection_of(target, &action)?;
             let table = table_of(target, target_connection.as_ref())?;
+            if !settings.production {
+                guards::refuse_writing_production(&table, &source_connections, &action.parameters)?;
+            }
             let masks = rules.as_ref().map(|rules| rules.masks_for(&table)).transpose()?;
             targets.push((table, masks.unwrap_or_default()));
+        }
+        if pipeline.is_some() {
+            guards::refuse_unruled_branches(&targets)?;
         }
         let stage_filter = action
             .stage_where

@@ -45,6 +45,7 @@ impl Import<'_> {
             targets: &self.targets,
             preview: self.intent.preview(),
             pipeline,
+            emptied: false,
         };
         if let (Ok((table, masks)), true) = (job.only_target(), dsgate_loads) {
             answer.truncate_before =

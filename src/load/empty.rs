@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use super::Target;
 use super::keys::{self, Key};
+use crate::catalog::rules::relatives;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
@@ -39,13 +40,14 @@ pub fn all(targets: &[&Target], keys: &[Key]) -> Result<()> {
 }
 
 fn delete_through(view: &Table) -> Result<()> {
-    let bases: Vec<u32> = view.origins.iter().flatten().map(|origin| origin.table).collect();
-    if let Some(Key { key, .. }) = keys::touching(&bases)?.iter().find(|key| {
-        key.cascades && key.key.table != key.key.referenced && bases.contains(&key.key.referenced)
-    }) {
+    let shown: Vec<u32> = view.origins.iter().flatten().map(|origin| origin.table).collect();
+    // A key may lead to one partition, or from rows of the same table that the view hides.
+    let bases: Vec<u32> = relatives(&shown)?.iter().map(|relative| relative.oid).collect();
+    let acts = |key: &&Key| key.cascades && bases.contains(&key.key.referenced);
+    if let Some(Key { key, .. }) = keys::touching(&bases)?.iter().find(acts) {
         return Err(Error::new(
             SqlState::FEATURE_NOT_SUPPORTED,
-            format!("emptying the view {} would change another table", view.name),
+            format!("emptying the view {} could change rows that it does not show", view.name),
         )
         .with_detail(format!("The foreign key \"{}\" acts on DELETE.", key.name))
         .with_hint("Load the table beneath the view, or append."));

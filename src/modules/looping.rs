@@ -3,7 +3,7 @@
 use super::code::{self, Code};
 use super::{Job, Outcome, remote};
 use crate::action::parameters::Value;
-use crate::action::{LOOP_QUERY, values};
+use crate::action::{LOOP_QUERY, LoadMode, values};
 use crate::error::{Error, Result, SqlState};
 use crate::load::{Load, preview};
 use crate::pg::{self, session};
@@ -22,9 +22,20 @@ pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<
         .with_detail("A failed round could not undo the earlier ones there.")
         .with_hint("Join the loop's rows in the code."));
     }
+    let emptied = job.action.original_mode(&job.only_target()?.0.name)? == LoadMode::Replace;
+    // The variables may hold raw values, and the code's text and any error in it may quote them.
+    let masks = job.any_masks()?;
     let round = |row: &str| {
-        let action = job.action.for_round(variables(row)?)?;
-        session::with_own_memory(|| once(&Job { action: &action, ..*job }))
+        let outcome = pg::catch(|| {
+            let action = job.action.for_round(variables(row)?)?;
+            session::with_own_memory(|| once(&Job { action: &action, emptied, ..*job }))
+        });
+        job.pipeline.filter(|_| !masks.is_empty()).inspect(|steps| steps.withhold_source_sql());
+        outcome.map_err(|error| {
+            let is_safe = error.state == SqlState::UNDEFINED_PARAMETER
+                || job.preview.is_some() && error.state == preview::STOPPED;
+            if is_safe { error } else { masks.conceal(error) }
+        })
     };
     let mut total = Outcome { rows: Some(0), ..Outcome::default() };
     if job.only_validates() {
@@ -45,17 +56,8 @@ pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<
     }
     let load = Load::begin(&targets)?;
     for (row, number) in rows.iter().zip(1..) {
-        let outcome = pg::catch(|| round(row)).map_err(|error| {
-            // The variables may hold raw values, and any error in the code may quote them.
-            let is_safe = error.state == SqlState::UNDEFINED_PARAMETER
-                || job.preview.is_some() && error.state == preview::STOPPED;
-            let error = if is_safe {
-                error
-            } else {
-                job.targets.iter().fold(error, |error, (_, masks)| masks.conceal(error))
-            };
-            error.about(format!("round {number} of {}", rows.len()))
-        })?;
+        let outcome =
+            round(row).map_err(|error| error.about(format!("round {number} of {}", rows.len())))?;
         total = outcome.after(total);
     }
     load.finish()?;
@@ -72,7 +74,13 @@ fn rows(job: &Job<'_>, query: &str, limit: usize) -> Result<Vec<String>> {
     let mut session = remote::session_of(source)?;
     let code =
         Code::parse(query, &job.action.parameters, source.filter(|_| session.is_some()), WHAT)?;
-    code.first_rows(&mut session, &code::schemas_of(job.action), limit)
+    let masks = job.any_masks()?;
+    let read = || code.first_rows(&mut session, &code::schemas_of(job.action), limit);
+    // Until the query compiles, it has read no value.
+    pg::catch(read).map_err(|error| match error.state.in_class(&["42"]) {
+        true => error,
+        false => masks.conceal(error),
+    })
 }
 
 fn variables(row: &str) -> Result<Vec<(String, Value)>> {

@@ -67,6 +67,11 @@ impl Query {
         &self.fields
     }
 
+    pub fn reads(&self, relation: u32) -> bool {
+        // SAFETY: the planner lists the OIDs of all relations that the plan depends on.
+        unsafe { pg_sys::list_member_oid((*self.plan).relationOids, relation.into()) }
+    }
+
     /// Starts the query on a snapshot that sees this transaction's work so far.
     pub fn open(&self) -> Cursor {
         let memory = in_memory(self.memory, new_memory);

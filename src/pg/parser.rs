@@ -48,6 +48,14 @@ pub fn expression(sql: &str, what: &str) -> Result<Fragment> {
             format!("found {targets} expressions instead of one"),
         )));
     }
+    // After a subquery, these would pass in parentheses as part of it.
+    let has_clause = |select: &pg_sys::SelectStmt| {
+        [select.sortClause, select.lockingClause].iter().any(|list| !list.is_null())
+            || [select.limitCount, select.limitOffset].iter().any(|node| !node.is_null())
+    };
+    if parsed.is_some_and(|(_, select)| has_clause(&select)) {
+        return Err(fail(Error::new(SqlState::SYNTAX_ERROR, "a clause follows the expression")));
+    }
     // In parentheses, an alias or a FROM clause no longer parses.
     let fragment = Fragment::checked(sql);
     parse_select(text::to_server(&fragment.sql()), RawParseMode::RAW_PARSE_PLPGSQL_EXPR)

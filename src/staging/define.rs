@@ -9,6 +9,7 @@ use super::source::Source;
 use super::template;
 use crate::action::parameters::Context;
 use crate::action::{Action, values};
+use crate::anonymisation::edit::move_rules;
 use crate::catalog::tables::{self, Kind, Table};
 use crate::catalog::{parameters, staging};
 use crate::connection::Driver;
@@ -221,6 +222,7 @@ pub fn alter(target: &str, changes: &Changes, new_name: Option<&str>) -> Result<
     shape(&mut definition, Some(&table), &available.unwrap_or_default(), changes, &source)?;
     check(&definition, &source, changes)?;
     if let Some(new) = new_name.map(|new| new_table_name(new, Some(&name.schema))).transpose()? {
+        move_rules(&table, &new)?;
         let moved = TableName { schema: new.schema.clone(), name: name.name.clone() };
         if moved != name {
             spi::execute(

@@ -23,6 +23,7 @@ mod registered_modules;
 mod remote_code;
 mod remote_module;
 mod run_log;
+mod seams;
 mod security;
 mod settings;
 mod snowflake;

@@ -123,6 +123,15 @@ impl Pipeline {
         }
     }
 
+    /// Takes the source's SQL out of the report, as it holds values that must not be shown.
+    pub(super) fn withhold_source_sql(&self) {
+        let mut report = self.report.borrow_mut();
+        report.sql = None;
+        for trace in report.steps.iter_mut().filter(|trace| trace.runs_on == Some("source")) {
+            trace.sql = None;
+        }
+    }
+
     fn listeners(&self, table: usize, event: Event) -> impl Iterator<Item = &Traced<Filter>> {
         self.listeners
             .get(table)
@@ -256,7 +265,7 @@ impl Pipeline {
                 if error.is_remote() && !error.state.in_class(&["0A", "22", "42"])
                     || error.state == SqlState::NOT_IN_PREREQUISITE_STATE =>
             {
-                Some(error.to_string())
+                Some(action.parameters.conceal(error).to_string())
             }
             outcome => outcome.transpose().map(|_| None)?,
         };
@@ -275,7 +284,7 @@ impl Pipeline {
             self.complete(job.targets).map(|()| outcome)
         };
         let outcome = transfer::retrying(attempt, Error::is_passing)
-            .map_err(|error| self.failed(job.targets, error))?;
+            .map_err(|error| self.failed(job.targets, job.action.parameters.conceal(error)))?;
 
         let tally = self.tally.borrow();
         for (count, error) in tally.ignored.values() {

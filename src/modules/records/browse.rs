@@ -24,6 +24,7 @@ pub fn look(
     limit: usize,
 ) -> Result<(Vec<Field>, Vec<String>)> {
     let job = Job {
+        emptied: false,
         action,
         source_databases: &[Some(connection)],
         targets: &[],

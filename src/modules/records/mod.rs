@@ -140,6 +140,7 @@ fn query(
     if job.only_validates() {
         return validated(job, query.fields());
     }
+    job.refuse_reading_emptied(&query)?;
     let target = job.lock_target()?;
     let gather = || {
         let (mut rows, mut batch) = (start()?, Batch::default());

@@ -43,6 +43,8 @@ fn masks_come_after_all_transforms_and_filters() {
 fn a_row_gets_the_masks_of_the_table_that_it_lands_in() {
     let warehouse = masking();
     add_filter(&warehouse, "split", "customer", "'id = 2', redirect_to => 'other'");
+    warehouse.dev.run_error(&import()).assert_sqlstate("55000").assert_mentions("masks: email");
+    warehouse.dev.execute("SELECT dsgate.approve_columns('stage.other', '{email}')");
     warehouse.dev.run(&import());
     assert_eq!(loaded(&warehouse), ["1|Ada|ad*", "3|Cy|cy*"]);
     assert_eq!(warehouse.dev.table("stage.other"), ["2|hidden|bob@source.example"]);
@@ -57,6 +59,7 @@ fn a_preview_shows_the_first_tables_rows_and_tells_no_filter() {
     let warehouse = masking();
     create_notebook(&warehouse);
     add_filter(&warehouse, "split", "customer", "'id > 1', redirect_to => 'other'");
+    warehouse.dev.execute("SELECT dsgate.approve_columns('stage.other', '{email}')");
     add_filter(&warehouse, "failed", "*", "routine => 'note(jsonb)', event => 'on_failure'");
     let action =
         dsgate_tests::literal(&transformed("load", sql("name", "upper(name)")).to_string());
