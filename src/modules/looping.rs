@@ -14,14 +14,6 @@ const WHAT: &str = "$.attributes.\"Loop Query\"";
 /// All rounds are one load: the target is emptied once, and a failure undoes them all.
 pub fn run(job: &Job<'_>, once: impl Fn(&Job<'_>) -> Result<Outcome>) -> Result<Outcome> {
     let Some(query) = job.action.attribute(LOOP_QUERY)? else { return once(job) };
-    if job.only_target()?.0.snowflake.is_some() {
-        return Err(Error::new(
-            SqlState::FEATURE_NOT_SUPPORTED,
-            format!("{WHAT} cannot load a Snowflake target"),
-        )
-        .with_detail("A failed round could not undo the earlier ones there.")
-        .with_hint("Join the loop's rows in the code."));
-    }
     let emptied = job.action.original_mode(&job.only_target()?.0.name)? == LoadMode::Replace;
     // The variables may hold raw values, and the code's text and any error in it may quote them.
     let masks = job.any_masks()?;

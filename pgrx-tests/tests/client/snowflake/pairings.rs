@@ -288,8 +288,5 @@ fn snowflake_is_browsed_and_is_the_source_of_a_staging_table() {
     );
     assert_eq!(dev.rows("SELECT id, mail FROM stage.copy"), ["1|raw@production"]);
 
-    let looping =
-        with(into_snowflake("customer"), "attributes", json!({"Loop Query": "SELECT 1 AS n"}));
-    dev.run_error(&with(looping, "loadType", "delta")).assert_sqlstate("0A000");
     assert_eq!(setting.snowflake_customers(), UNTOUCHED);
 }
