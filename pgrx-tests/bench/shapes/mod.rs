@@ -1,6 +1,6 @@
 //! Each shape through both transports, beside the COPY pipe that does the same job.
 
-mod tables;
+pub mod tables;
 
 use std::time::Duration;
 
