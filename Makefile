@@ -60,12 +60,11 @@ test-slow: debug ## Run the client tests that take minutes; T=name as above
 	@scripts/setup slow
 	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test slow -- $(T)
 
-# The other version's library is set aside, as the next build takes its place.
-test-versions: ## Run the core tests on PostgreSQL OTHER=18, and copy between it and this version
-	other=$$(scripts/find-postgres $(OTHER)) && library=$(CARGO_TARGET_DIR)/libdsgate-pg$(OTHER).so && \
-	$(MAKE) --no-print-directory test PG_CONFIG=$$other T="$(CORE_TESTS)" && cp $(DEBUG_LIBRARY) $$library && \
-	$(MAKE) --no-print-directory debug && \
-	PGRX_PG_CONFIG_PATH=$$other scripts/sandbox $$library env PGRX_PG_CONFIG_PATH=$(PGRX_PG_CONFIG_PATH) \
+test-versions: debug ## Run the core tests on PostgreSQL OTHER=18, and copy between it and this version
+	other=$$(scripts/find-postgres $(OTHER)) && target=$(CARGO_TARGET_DIR)/pg$(OTHER) && \
+	$(MAKE) --no-print-directory test PG_CONFIG=$$other CARGO_TARGET_DIR=$$target T="$(CORE_TESTS)" && \
+	PGRX_PG_CONFIG_PATH=$$other scripts/sandbox $$target/debug/libdsgate.so \
+		env PGRX_PG_CONFIG_PATH=$(PGRX_PG_CONFIG_PATH) \
 		scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test versions
 
 test-packages: package ## Run the README's example from the .deb, the tarball and a fresh clone
