@@ -35,7 +35,6 @@ pub fn check(template: &str, what: &str) -> Result<Vec<String>> {
 }
 
 /// Prints what the template says as it is, so `context` must hold finished SQL.
-#[allow(dead_code)]
 pub fn render(template: &str, context: impl Serialize, what: &str) -> Result<String> {
     run(&environment(), template, Serde(context).into(), what)
 }

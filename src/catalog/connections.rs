@@ -90,7 +90,6 @@ fn resolved(given: &[(String, String)], parameters: &Parameters) -> Result<Vec<(
 }
 
 /// The connection, if the caller has USAGE on it.
-#[allow(dead_code)]
 pub fn find(id: &ConnectionId) -> Result<Connection> {
     find_for(id, &parameters::stored())
 }

@@ -7,7 +7,6 @@ mod key;
 pub mod mappings;
 mod masks;
 mod reading;
-#[allow(dead_code)]
 pub mod ready;
 pub mod route;
 pub mod rules;

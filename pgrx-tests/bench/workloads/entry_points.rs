@@ -14,7 +14,10 @@ pub fn loading_small(rig: &Rig) -> Workload {
     let table = create(rig, "few_orders", SMALL);
     let mut contenders = loaders(rig, table);
     contenders.push(postgres_fdw(table));
-    Workload { repeats: SMALL_REPEATS, ..Workload::new(format!("Each entry point, {SMALL} rows, `native`"), contenders) }
+    Workload {
+        repeats: SMALL_REPEATS,
+        ..Workload::new(format!("Each entry point, {SMALL} rows, `native`"), contenders)
+    }
 }
 
 pub fn loading_large(rig: &Rig) -> Workload {
@@ -39,13 +42,20 @@ fn large(rig: &Rig) -> u64 {
 
 fn create(rig: &Rig, table: &'static str, rows: u64) -> &'static str {
     rig.create_table(table, ORDER_COLUMNS);
-    rig.production.execute(&format!("INSERT INTO stage.{table} SELECT {ORDER_VALUES} FROM generate_series(1, {rows}::bigint) n"));
+    rig.production.execute(&format!(
+        "INSERT INTO stage.{table} SELECT {ORDER_VALUES} FROM generate_series(1, {rows}::bigint) n"
+    ));
     rig.production.execute(&format!("VACUUM (FREEZE, ANALYZE) stage.{table}"));
     table
 }
 
 fn call(name: &str, table: &str, call: impl Fn(&Session) + 'static) -> Contender {
-    Contender { name: name.into(), is_peer: false, table: format!("stage.{table}"), load: Box::new(call) }
+    Contender {
+        name: name.into(),
+        is_peer: false,
+        table: format!("stage.{table}"),
+        load: Box::new(call),
+    }
 }
 
 fn loaders(rig: &Rig, table: &str) -> Vec<Contender> {
@@ -63,23 +73,42 @@ fn loaders(rig: &Rig, table: &str) -> Vec<Contender> {
         Contender { name: "`run`".into(), ..dsgate(table, Transport::Native) },
         statement("`try_stage`", format!("SELECT dsgate.try_stage('{source}', 'stage.{table}')")),
         statement("`load`", format!("SELECT dsgate.load('stage.{table}')")),
-        statement("`copy_table`", format!("SELECT dsgate.copy_table('production_native', 'stage.{table}')")),
-        statement("`copy_environment`", format!("CALL dsgate.copy_environment('production_native', include => '{{stage.{table}}}')")),
+        statement(
+            "`copy_table`",
+            format!("SELECT dsgate.copy_table('production_native', 'stage.{table}')"),
+        ),
+        statement(
+            "`copy_environment`",
+            format!(
+                "CALL dsgate.copy_environment('production_native', include => '{{stage.{table}}}')"
+            ),
+        ),
     ]
 }
 
 fn reading(rig: &Rig, table: &'static str, rows: u64) -> Workload {
     create(rig, table, rows);
     (dsgate(table, Transport::Native).load)(&rig.connect_to_dev());
-    let plan = format!("SELECT dsgate.plan({})->>'route'", literal(&stage_action(table, Transport::Native).to_string()));
-    let verify = format!("SELECT matches FROM dsgate.verify('production_native', include => '{{stage.{table}}}')");
+    let plan = format!(
+        "SELECT dsgate.plan({})->>'route'",
+        literal(&stage_action(table, Transport::Native).to_string())
+    );
+    let verify = format!(
+        "SELECT matches FROM dsgate.verify('production_native', include => '{{stage.{table}}}')"
+    );
     let by_hand = call("checksums through postgres_fdw", table, move |dev| {
-        assert_eq!(dev.checksum(&format!("remote.{table}")), dev.checksum(&format!("stage.{table}")));
+        assert_eq!(
+            dev.checksum(&format!("remote.{table}")),
+            dev.checksum(&format!("stage.{table}"))
+        );
     });
     let contenders = vec![
         call("`plan`", table, move |dev| assert_eq!(dev.value(&plan), "stage")),
         call("`verify`", table, move |dev| assert_eq!(dev.value(&verify), "t")),
         Contender { is_peer: true, ..by_hand },
     ];
-    Workload { reset: Some(String::new()), ..Workload::new(format!("Calls that load nothing, {rows} rows"), contenders) }
+    Workload {
+        reset: Some(String::new()),
+        ..Workload::new(format!("Calls that load nothing, {rows} rows"), contenders)
+    }
 }

@@ -21,7 +21,10 @@ pub fn set_up(rig: &Rig) -> Workload {
         tables(rig, 500),
     ];
     let growth = |(what, pair): (&&str, &[Cost])| {
-        format!("Ten times the {what} take {:.1}x the time.", pair[1].wall.div_duration_f64(pair[0].wall))
+        format!(
+            "Ten times the {what} take {:.1}x the time.",
+            pair[1].wall.div_duration_f64(pair[0].wall)
+        )
     };
     Workload {
         remarks: Box::new(move |costs| GROWING.iter().zip(costs.chunks(2)).map(growth).collect()),
@@ -40,12 +43,17 @@ fn table(rig: &Rig, columns: u32, rows: u64) -> Contender {
     let table = format!("grown_{columns}_{rows}");
     create(rig, &table, columns, rows);
     rig.production.execute(&format!("VACUUM FREEZE stage.{table}"));
-    Contender { name: format!("{rows} rows of {columns} columns"), ..dsgate(&table, Transport::Native) }
+    Contender {
+        name: format!("{rows} rows of {columns} columns"),
+        ..dsgate(&table, Transport::Native)
+    }
 }
 
 fn tables(rig: &Rig, count: u32) -> Contender {
     (1..=count).for_each(|number| create(rig, &format!("of_{count}_{number}"), 8, 200));
-    let call = format!("CALL dsgate.copy_environment('production_native', include => '{{stage.of_{count}_*}}')");
+    let call = format!(
+        "CALL dsgate.copy_environment('production_native', include => '{{stage.of_{count}_*}}')"
+    );
     Contender {
         name: format!("{count} tables of 200 rows"),
         is_peer: false,

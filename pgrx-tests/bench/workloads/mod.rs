@@ -1,6 +1,8 @@
 //! A file for each workload, and a line for it in [`ALL`].
 
+mod entry_points;
 mod environment;
+mod growth;
 mod lineitem;
 mod masked_customer;
 mod memory;
@@ -34,6 +36,11 @@ pub const ALL: &[(&str, SetUp)] = &[
     ("extract_transforms", pipeline::extract),
     ("mappings", pipeline::mappings),
     ("load_transforms", pipeline::load),
+    ("loading_small", entry_points::loading_small),
+    ("loading_large", entry_points::loading_large),
+    ("reading_small", entry_points::reading_small),
+    ("reading_large", entry_points::reading_large),
+    ("growth", growth::set_up),
 ];
 
 /// Sentences for below the table, from the costs in the contenders' order.

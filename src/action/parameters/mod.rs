@@ -172,7 +172,6 @@ impl Parameters {
     }
 
     /// The value of `x` or `Set.x`, unless it is secret.
-    #[allow(dead_code)]
     pub fn value(&self, name: &str) -> Result<Value> {
         self.value_in(name, Context::Plain)
     }
