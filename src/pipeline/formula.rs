@@ -58,7 +58,9 @@ impl Part<'_> {
             (Some(Type::TIMESTAMPTZ), _) => {
                 formatted(format!("{own} AT TIME ZONE 'UTC'"), TIMESTAMP)
             }
-            (Some(Type::DATE), _) => formatted(format!("{own}::timestamp"), "YYYY-MM-DD"),
+            (Some(Type::DATE), Server::This { .. }) => {
+                formatted(format!("{own}::timestamp"), "YYYY-MM-DD")
+            }
             (Some(Type::VARCHAR | Type::BPCHAR | Type::UUID), _)
             | (Some(Type::INT2 | Type::INT4 | Type::INT8 | Type::NUMERIC), _)
             | (_, Server::Other { .. }) => format!("{own}::text"),

@@ -290,3 +290,26 @@ fn snowflake_is_browsed_and_is_the_source_of_a_staging_table() {
 
     assert_eq!(setting.snowflake_customers(), UNTOUCHED);
 }
+
+#[test]
+fn a_pipeline_reads_from_snowflake_and_routes_into_it() {
+    let setting = Setting::with_customers(Snowflake::any());
+    let dev = &setting.postgres.dev;
+    dev.execute("SELECT dsgate.add_router('out', 'customer', target_connection => '21')");
+    let shout = json!([{"target": "email", "type": "sql", "expression": "upper(\"EMAIL\")"}]);
+    let negate = json!([{"target": "id", "type": "math", "expression": "-#{id}"}]);
+    let mut action = with(
+        Warehouse::import("customer"),
+        "transforms",
+        json!([{"point": "extract", "columns": shout}, {"point": "extract", "columns": negate}]),
+    );
+    action["sources"][0] = json!({"connection": 20, "schema": "stage", "name": "customer"});
+    setting.run(&action, "not_configured");
+    let mut rows = setting.snowflake_customers();
+    rows.sort();
+    assert_eq!(rows, ["-1|raw@production", "-2|NULL", "1|RAW@PRODUCTION", "2|NULL"]);
+
+    dev.execute("SELECT dsgate.add_load_filter('rejects', '*', event => 'on_error')");
+    dev.run_error(&action).assert_sqlstate("0A000");
+    assert_eq!(setting.snowflake_customers().len(), 4);
+}
