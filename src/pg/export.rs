@@ -26,6 +26,8 @@ struct Export {
     cursor: Cursor,
     layout: Layout,
     packet: Vec<u8>,
+    /// Whether a packet has been full.
+    is_large: bool,
 }
 
 impl Export {
@@ -43,13 +45,13 @@ impl Export {
         }
         let layout =
             Layout::new(types.into_iter().map(tuples::storage).collect(), order.accepts_lz4);
-        Ok(Self { cursor: query.open(), layout, packet: Vec::new() })
+        Ok(Self { cursor: query.open(), layout, packet: Vec::new(), is_large: false })
     }
 }
 
 impl Generator for Export {
     fn next(&mut self) -> Result<Option<Datum>> {
-        let Self { cursor, layout, packet } = self;
+        let Self { cursor, layout, packet, is_large } = self;
         packet.clear();
         cursor.fetch(|slot| {
             // SAFETY: the executor's slot holds a row of the query's types.
@@ -65,6 +67,9 @@ impl Generator for Export {
         });
         if packet.is_empty() {
             return Ok(None);
+        }
+        if packet.len() >= Batch::TARGET_BYTES && !std::mem::replace(is_large, true) {
+            super::compat::grow_send_buffer(2 * Batch::TARGET_BYTES)?;
         }
         seal(packet);
         // SAFETY: copies the packet into a new varlena.
