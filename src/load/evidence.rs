@@ -63,11 +63,16 @@ fn note(
         let dependent = include_str!("../../sql/queries/dependent_views.sql");
         views = spi::values(spi::catalog(dependent, &[&family])?);
     }
-    spi::own::<()>(
-        include_str!("../../sql/queries/record_load.sql"),
-        &[&table.oid, &Value::Object(columns), &emptied, &array(views), &joins_rows],
-    )
-    .map(drop)
+    // The kept plan is made while the log is still empty, and would then read all of it in each load.
+    let by_index =
+        [("enable_seqscan", "off"), ("enable_hashjoin", "off"), ("enable_mergejoin", "off")];
+    with_settings(&by_index, || {
+        spi::own::<()>(
+            include_str!("../../sql/queries/record_load.sql"),
+            &[&table.oid, &Value::Object(columns), &emptied, &array(views), &joins_rows],
+        )
+        .map(drop)
+    })
 }
 
 fn has_rows(table: &Table) -> Result<bool> {

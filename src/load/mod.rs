@@ -6,7 +6,6 @@ mod empty;
 pub mod evidence;
 pub mod keys;
 pub mod local;
-mod meter;
 mod mirror;
 mod planner;
 pub mod preview;
@@ -21,7 +20,6 @@ use serde::{Deserialize, Serialize};
 
 pub use columns::{Mapping, check_fields};
 use keys::Key;
-use meter::Metered;
 use mirror::Mirror;
 use snowflake::Upload;
 
@@ -36,7 +34,7 @@ use crate::pg::relation::{self, Privilege};
 use crate::pg::session::{self, Role};
 use crate::pg::{spi, storage};
 use crate::pipeline::Masks;
-use crate::wire::{Batch, Rows};
+use crate::wire::{Batch, Rows, Watched};
 
 /// Up to this many rows, adding index entries is cheaper than making each index's file again.
 const MOST_ROWS_TO_INDEX: u64 = 2000;
@@ -271,7 +269,12 @@ impl<'a> Load<'a> {
             let has_rules = table.bases()?.iter().any(|base| base.has_insert_rules);
             let loader = target.loader(has_rules)?;
             progress::begin(table.oid, Phase::Rows, std::mem::take(&mut self.expected));
-            let rows = Box::new(Metered { rows, done: Amount::default() });
+            let mut done = Amount::default();
+            let rows = Box::new(Watched(rows, move |batch: &Batch| {
+                done.rows += batch.len() as u64;
+                done.bytes += batch.byte_count() as u64;
+                progress::advance(done);
+            }));
             let rows = match loader {
                 Loader::Heap => self.insert_into_heap(target, rows, &mapping, masks)?,
                 _ => {

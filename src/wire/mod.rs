@@ -38,6 +38,27 @@ pub trait Rows {
     fn next_batch(&mut self, batch: &mut Batch) -> Result<bool>;
 }
 
+/// Rows that are shown to a function as they pass.
+pub struct Watched<'a, F>(pub Box<dyn Rows + 'a>, pub F);
+
+impl<F: FnMut(&Batch)> Rows for Watched<'_, F> {
+    fn fields(&self) -> &[Field] {
+        self.0.fields()
+    }
+
+    fn is_packed(&self, field: usize) -> bool {
+        self.0.is_packed(field)
+    }
+
+    fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
+        let more = self.0.next_batch(batch)?;
+        if more {
+            self.1(batch);
+        }
+        Ok(more)
+    }
+}
+
 /// Input that no healthy server sends. It never quotes the data, which may be raw.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Damaged(&'static str);

@@ -26,7 +26,7 @@ use crate::pipeline::filter::Filter;
 use crate::pipeline::mappings::Mappings;
 use crate::pipeline::route::{Flow, NearMiss, Route, Step, Trace, Traced};
 use crate::pipeline::rules::Event;
-use crate::wire::{Batch, Rows};
+use crate::wire::{Batch, Rows, Watched};
 use crate::{pg, transfer};
 pub use events::check_filter;
 pub use source::named_sql;
@@ -239,11 +239,11 @@ impl Pipeline {
         for stage in flows.flat_map(|flow| self.stages(flow)) {
             let counts = matches!(stage, Stage::Filter(_));
             if counts {
-                rows = Box::new(Counted { rows, count: &kept, step: -1 });
+                rows = counted(rows, &kept, -1);
             }
             rows = Box::new(MapErrors(stages.apply(stage, rows, &target.table)?, &remember));
             if counts {
-                rows = Box::new(Counted { rows, count: &kept, step: 1 });
+                rows = counted(rows, &kept, 1);
             }
         }
         let outcome =
@@ -317,26 +317,6 @@ impl Pipeline {
 }
 
 /// Adds `step` to `count` for each row that passes.
-struct Counted<'a> {
-    rows: Box<dyn Rows + 'a>,
-    count: &'a Cell<i64>,
-    step: i64,
-}
-
-impl Rows for Counted<'_> {
-    fn fields(&self) -> &[Field] {
-        self.rows.fields()
-    }
-
-    fn is_packed(&self, field: usize) -> bool {
-        self.rows.is_packed(field)
-    }
-
-    fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
-        let more = self.rows.next_batch(batch)?;
-        if more {
-            self.count.set(self.count.get() + self.step * batch.len() as i64);
-        }
-        Ok(more)
-    }
+fn counted<'a>(rows: Box<dyn Rows + 'a>, count: &'a Cell<i64>, step: i64) -> Box<dyn Rows + 'a> {
+    Box::new(Watched(rows, move |batch: &Batch| count.set(count.get() + step * batch.len() as i64)))
 }

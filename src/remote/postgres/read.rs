@@ -3,7 +3,7 @@
 use std::borrow::BorrowMut;
 
 use super::survey::Size;
-use super::{RemoteTable, Session};
+use super::{RemoteTable, Session, Statement};
 use crate::connection::Transport;
 use crate::dialect::{Field, array, literal};
 use crate::error::Result;
@@ -22,6 +22,8 @@ const MOST_DEFAULT_STREAMS: u32 = 4;
 const PIECES_PER_STREAM: u64 = 4;
 /// Before this version, a range of pages is read by scanning them all.
 const PAGE_RANGES_SINCE: u32 = 14;
+
+const LEAST_COLUMNS_TO_PRIME: usize = 50;
 
 enum Decoder {
     Native(Layout),
@@ -82,6 +84,10 @@ impl<S: BorrowMut<Session>> RemoteRows<S> {
             }
             _ => vec![statement(None)],
         };
+        let is_small = size.is_some_and(|size| size.bytes < LEAST_BYTES_TO_SPLIT_ON_REQUEST);
+        if transport == Transport::Copy && fields.len() >= LEAST_COLUMNS_TO_PRIME && !is_small {
+            session.run_on_every_stream(Statement::Script(prime_allocator(fields.len())))?;
+        }
         session.start_copy(pieces, streams - 1, &RemoteTable::lock_sql(&select.from))?;
 
         let decoder = match transport {
@@ -93,6 +99,15 @@ impl<S: BorrowMut<Session>> RemoteRows<S> {
         };
         Ok(Self { session: holder, fields, decoder, ended: false })
     }
+}
+
+/// COPY takes a kilobyte or two for each value and frees them after each row. For a wide row, glibc
+/// then gives that memory back to the kernel every time, which triples production's work. Once it
+/// has seen a larger block freed, it no longer does.
+fn prime_allocator(columns: usize) -> String {
+    format!(
+        "SELECT pg_catalog.octet_length(pg_catalog.repeat(pg_catalog.repeat(' ', 4096), {columns}))"
+    )
 }
 
 fn stream_count(size: Size, requested: Option<u32>, worth_splitting: bool) -> u32 {

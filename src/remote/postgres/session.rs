@@ -26,7 +26,7 @@ pub struct Session {
     pub(super) path: String,
     has_export_function: bool,
     /// All that a further stream must repeat after BEGIN to be like this one.
-    bound_settings: Vec<Statement>,
+    preparations: Vec<Statement>,
     open: bool,
     /// One that another session has exported, for each transaction to read.
     pub snapshot: Option<String>,
@@ -59,7 +59,7 @@ impl Session {
             is_production,
             path: CATALOG_PATH.into(),
             has_export_function: false,
-            bound_settings: Vec::new(),
+            preparations: Vec::new(),
             open: false,
             snapshot: None,
         })
@@ -123,7 +123,7 @@ impl Session {
              AND has_function_privilege(oid, 'EXECUTE'))"
         );
         self.path = path.into();
-        self.bound_settings.clear();
+        self.preparations.clear();
         let mut script = if std::mem::replace(&mut self.open, true) {
             vec!["ROLLBACK".into()]
         } else {
@@ -150,7 +150,11 @@ impl Session {
         let random = if self.major_version() >= 13 { "gen_random_uuid()" } else { "random()" };
         let statement =
             Statement::Secret { name: name.into(), value: value.into(), random: random.into() };
-        self.bound_settings.push(statement.clone());
+        self.run_on_every_stream(statement)
+    }
+
+    pub(super) fn run_on_every_stream(&mut self, statement: Statement) -> Result<()> {
+        self.preparations.push(statement.clone());
         self.run(statement).map(drop)
     }
 
@@ -216,7 +220,7 @@ impl Session {
                 self.begin_sql(Some(&snapshot)),
                 self.path_sql()
             )));
-            prologue.extend_from_slice(&self.bound_settings);
+            prologue.extend_from_slice(&self.preparations);
         }
         self.link.start(&protocol::Request::Postgres(Request::Copy(CopyJob {
             pieces,
