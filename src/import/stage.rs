@@ -18,6 +18,9 @@ use crate::pg;
 use crate::remote::Database;
 use crate::transfer::{self, Order, Transfer};
 
+/// A few pages of rows, and the maps and TOAST index that any table has.
+const SMALL_TABLE_BYTES: u64 = 96 << 10;
+
 impl Import<'_> {
     pub(super) fn stage(&self, id: &ConnectionId) -> Result<Answer, Stop> {
         let production = connections::find_for(id, &self.action.parameters)
@@ -51,7 +54,7 @@ impl Import<'_> {
         let mut session = transfer::open(production)?;
         // Before production's table is locked, so that production never waits for a lock of ours.
         let open = || Target::open(table, mode, self.intent.preview());
-        let target = (self.intent != Intent::Plan).then(open).transpose()?;
+        let mut target = (self.intent != Intent::Plan).then(open).transpose()?;
         let table = target.as_ref().map_or(table, |target| &target.table);
 
         let order = Order {
@@ -73,7 +76,10 @@ impl Import<'_> {
             transport: Some(session.transport()?),
             ..Answer::new(Reason::StageFromDb, format!("stageFromDB {id} will be used"), action)
         };
-        if let Some(target) = &target {
+        if let Some(target) = &mut target {
+            if masks.is_empty() && (1..=SMALL_TABLE_BYTES).contains(&transfer.expected().bytes) {
+                target.allow_deleting();
+            }
             if !std::mem::replace(copy_began, true) {
                 pg::notice(&answer.message);
             }

@@ -2,13 +2,35 @@
 
 use std::collections::HashSet;
 
-use super::Target;
 use super::keys::{self, Key};
+use super::{Member, Target};
 use crate::catalog::rules::relatives;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{spi, storage};
+
+/// Up to this size, deleting the rows is cheaper than making and syncing new files. Dead rows count,
+/// so a table that nobody vacuums gets new files before it grows further.
+const MOST_PAGES_TO_DELETE: u32 = 16;
+
+impl Target {
+    /// For a load of few rows. Never for a table that is masked, whose former rows may be raw.
+    pub fn allow_deleting(&mut self) {
+        self.may_keep_files = true;
+    }
+
+    /// Empties the table by deleting its rows, if that is allowed and cheaper, and no trigger waits
+    /// for a TRUNCATE.
+    fn try_deleting(&self) -> bool {
+        let is_plain =
+            |member: &Member| member.is_heap && (self.mirror.is_some() || !member.has_triggers);
+        self.may_keep_files
+            && !self.table.has_children
+            && self.members.iter().all(is_plain)
+            && storage::delete_if_small(self.table.oid, MOST_PAGES_TO_DELETE)
+    }
+}
 
 /// `keys` are those that lead from or to the targets.
 pub fn all(targets: &[&Target], keys: &[Key]) -> Result<()> {

@@ -7,20 +7,13 @@ use crate::action::LoadMode;
 use crate::catalog::tables::Table;
 use crate::dialect::array;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::{spi, storage};
-
-/// Up to this size, deleting the rows is cheaper than making and syncing new files. Dead rows count,
-/// so a table that nobody vacuums gets new files before it grows further.
-const MOST_PAGES_TO_DELETE: u32 = 16;
+use crate::pg::spi;
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Mirror {
     /// Whether it has a trigger or rule that the load would otherwise run.
     pub bypasses: bool,
     may_bypass: bool,
-    /// Whether its former rows may lie in its file until VACUUM.
-    #[serde(skip)]
-    may_keep_files: bool,
 }
 
 impl Target {
@@ -46,18 +39,6 @@ impl Target {
                 .with_hint("Disable them for the copy, or exclude the table."));
         }
         Ok(target)
-    }
-
-    /// Never for a table that is masked, whose former rows may be raw.
-    pub fn allow_deleting(&mut self) {
-        self.mirror.iter_mut().for_each(|mirror| mirror.may_keep_files = true);
-    }
-
-    /// Empties the table by deleting its rows, if that is allowed and cheaper.
-    pub(super) fn try_deleting(&self) -> bool {
-        self.mirror.is_some_and(|mirror| mirror.may_keep_files)
-            && self.members.iter().all(|member| member.is_heap)
-            && storage::delete_if_small(self.table.oid, MOST_PAGES_TO_DELETE)
     }
 
     pub(super) fn bypasses_triggers(&self) -> bool {

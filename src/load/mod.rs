@@ -73,13 +73,22 @@ pub struct Target {
     pub mode: LoadMode,
     members: Vec<Member>,
     mirror: Option<Mirror>,
+    /// Whether its former rows may lie in its file until VACUUM.
+    may_keep_files: bool,
     /// If set, the load stops to show this many rows.
     preview: Option<usize>,
 }
 
 impl Target {
     fn unlocked(table: Table, mode: LoadMode) -> Self {
-        Self { table, mode, members: Vec::new(), mirror: None, preview: None }
+        Self {
+            table,
+            mode,
+            members: Vec::new(),
+            mirror: None,
+            may_keep_files: false,
+            preview: None,
+        }
     }
 
     /// Locks the table, unless it is only for a `preview` of that many rows.
