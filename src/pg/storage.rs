@@ -93,6 +93,8 @@ pub fn delete_if_small(table: u32, most_pages: u32) -> bool {
         && pages(&relation) <= most_pages
         && (toast == Oid::INVALID || pages(&Relation::open(toast.into(), Strength::Read)) == 0);
     if is_small {
+        // SAFETY: only raises, as TRUNCATE would for an open cursor or a pending trigger.
+        unsafe { pg_sys::CheckTableNotInUse(relation.0, c"TRUNCATE".as_ptr()) };
         delete_rows(&relation);
         // SAFETY: makes the deletions visible to what follows.
         unsafe { pg_sys::CommandCounterIncrement() };
