@@ -38,7 +38,9 @@ pub fn retrying<T, E: From<Error>>(
 /// Production, whatever its driver.
 pub fn open(production: &Connection) -> Result<Box<dyn Database>, Stop> {
     Ok(match production.driver() {
-        Driver::Snowflake => Box::new(snowflake::Reader::new(production)?),
+        Driver::Snowflake => {
+            Box::new(snowflake::Reader::new(production, connections::login(production)?)?)
+        }
         _ => Box::new(connect(production)?),
     })
 }

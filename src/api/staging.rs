@@ -3,7 +3,6 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::action::{self, MAX_BYTES};
-use crate::catalog::staging as definitions;
 use crate::error::{Error, Result, SqlState};
 use crate::import::Answer;
 use crate::jobs;
@@ -14,7 +13,7 @@ use crate::staging::columns::{ByColumn, Wishes};
 use crate::staging::define::{self, Changes};
 use crate::staging::definition::{Definition, Order};
 use crate::staging::source::Source;
-use crate::staging::{self, system};
+use crate::staging::{self, stored, system};
 
 sql_function!(dsgate_test_connection = test_connection);
 sql_function!(dsgate_source_schemas = source_schemas);
@@ -166,8 +165,8 @@ fn remove_staging_table(call: &Call) -> Result<()> {
 
 fn missing_columns(call: &Call) -> Result<Raw> {
     let tables = match call.optional::<String>(0)? {
-        Some(target) => vec![definitions::find(&target)?],
-        None => definitions::all()?,
+        Some(target) => vec![stored::find(&target)?],
+        None => stored::all()?,
     };
     call.table(
         tables
@@ -189,13 +188,13 @@ fn order(call: &Call) -> Result<Order> {
 }
 
 fn staging_action(call: &Call) -> Result<Jsonb<Box<RawValue>>> {
-    let definition = definitions::find(&call.required::<String>(0, "target")?)?;
+    let definition = stored::find(&call.required::<String>(0, "target")?)?;
     Ok(Jsonb(staging::action(&definition, &order(call)?)?.original))
 }
 
 fn load(call: &Call) -> Result<Jsonb<Answer>> {
     session::require_read_write(c"dsgate.load");
-    let definition = definitions::find(&call.required::<String>(0, "target")?)?;
+    let definition = stored::find(&call.required::<String>(0, "target")?)?;
     staging::load(&definition, &order(call)?).map(Jsonb)
 }
 

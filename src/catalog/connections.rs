@@ -165,7 +165,9 @@ fn mapping(connection: &Connection) -> Result<Options> {
 pub fn optional_login(connection: &Connection) -> Result<Options> {
     let anybody = "SELECT true AS value FROM pg_user_mappings WHERE srvid = $1::oid LIMIT 1";
     let mut options = connection.options.clone();
-    if !spi::catalog::<spi::Single<bool>>(anybody, &[&connection.oid])?.is_empty() {
+    if connection.driver() == Driver::Http
+        && !spi::catalog::<spi::Single<bool>>(anybody, &[&connection.oid])?.is_empty()
+    {
         options.override_with(mapping(connection)?);
     }
     Ok(options)

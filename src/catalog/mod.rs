@@ -13,5 +13,4 @@ pub mod rules;
 pub mod runs;
 pub mod settings;
 pub mod snowflake;
-pub mod staging;
 pub mod tables;

@@ -179,9 +179,8 @@ impl RuleBook {
         let Some(remote) = target.snowflake.as_ref().filter(|_| !self.0.is_empty()) else {
             return Ok(Vec::new());
         };
-        let views = remote.account.views_above(&remote.table.path.table);
         let mut claims = Vec::new();
-        for name in views.map_err(|error| remote.blame(error))? {
+        for name in remote.views_above()? {
             for rule in self.rules_of(&Named { oid: 0, name: name.clone() })? {
                 let ruled = rule.column.as_deref().unwrap_or_default();
                 let column = find_name(ruled, &target.columns, |column| &column.name)?;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use serde::Deserialize;
 
-use super::snowflake::SnowflakeTable;
+use super::snowflake::SnowflakeTarget;
 use crate::dialect::{Field, TableName, TableRef, loose_pattern, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::{Column, describe_columns};
@@ -67,7 +67,7 @@ pub struct Table {
     /// One for each column; `None` where a view computes it.
     pub origins: Vec<Option<Origin>>,
     /// Set for a target in Snowflake, which has no OID and is in no catalog here.
-    pub snowflake: Option<Rc<SnowflakeTable>>,
+    pub snowflake: Option<Rc<dyn SnowflakeTarget>>,
 }
 
 /// A relation that a view reads, or the relation itself.
@@ -100,10 +100,10 @@ impl Table {
         Ok(table)
     }
 
-    pub(super) fn elsewhere(
+    pub fn elsewhere(
         name: TableName,
         columns: Vec<Column>,
-        table: Rc<SnowflakeTable>,
+        table: Rc<dyn SnowflakeTarget>,
     ) -> Self {
         Self {
             oid: 0,

@@ -1,5 +1,6 @@
 //! Names, literals and types. This is the one place that quotes.
 
+pub mod escape;
 mod names;
 pub mod shape;
 pub mod snowflake;
@@ -12,17 +13,13 @@ pub use types::{DataType, Field, Type};
 
 /// A name as SQL. It is always quoted, so that no version's keywords matter.
 pub fn ident(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
+    format!("\"{}\"", escape::doubled(name, '"'))
 }
 
 /// A string as SQL, read the same way whatever `standard_conforming_strings` says.
 pub fn literal(value: &str) -> String {
-    let quoted = value.replace('\'', "''");
-    if quoted.contains('\\') {
-        format!("E'{}'", quoted.replace('\\', "\\\\"))
-    } else {
-        format!("'{quoted}'")
-    }
+    let prefix = if value.contains('\\') { "E" } else { "" };
+    format!("{prefix}'{}'", escape::backslashed(value, '\''))
 }
 
 pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ident, list};
+use super::{escape, ident, list};
 use crate::error::{Error, Result, SqlState};
 
 /// The exact name of a relation.
@@ -102,7 +102,7 @@ fn split_dotted(text: &str) -> Option<Vec<String>> {
     let unquote = |part: &String| {
         let part = part.trim();
         let name = match part.strip_prefix('"') {
-            Some(rest) => rest.strip_suffix('"')?.replace("\"\"", "\""),
+            Some(rest) => escape::undoubled(rest.strip_suffix('"')?, '"'),
             None => part.to_owned(),
         };
         (!name.is_empty()).then_some(name)

@@ -193,7 +193,7 @@ impl Checks {
     fn snowflake(&mut self, connection: &Connection) -> Result<()> {
         let check = format!("sign-in to {}", connection.name);
         let open = |checks: &mut Self| {
-            Account::of(connection)?.find_schema(&["PUBLIC"])?;
+            Account::new(connection, connections::login(connection)?)?.find_schema(&["PUBLIC"])?;
             checks.add(&check, true, "signed in", None);
             Ok(())
         };

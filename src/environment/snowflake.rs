@@ -11,7 +11,6 @@ use super::{OnMismatch, Options, Selection, Source, columns, refuse_on_productio
 use crate::action::LoadMode;
 use crate::catalog::listing::Listed;
 use crate::catalog::rules::RuleBook;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::catalog::tables::Table;
 use crate::catalog::{connections, refreshes};
 use crate::connection::{Connection, ConnectionId, Driver};
@@ -21,6 +20,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::gate::{Reason, Stop};
 use crate::jobs;
+use crate::load::snowflake::SnowflakeTable;
 use crate::load::snowflake::clone::TableClone;
 use crate::load::snowflake::is_scratch;
 use crate::load::{Load, Target};
@@ -148,10 +148,10 @@ impl<'a> Refresh<'a> {
                 "Leave target out, and call this in the database that is to receive the copy.",
             ));
         }
-        let target = Account::of(&target)?;
-        let theirs = (production.driver() == Driver::Snowflake)
-            .then(|| Account::of(&production))
-            .transpose()?;
+        let account = |server| Account::new(server, connections::login(server)?);
+        let target = account(&target)?;
+        let theirs =
+            (production.driver() == Driver::Snowflake).then(|| account(&production)).transpose()?;
         let neighbour = theirs
             .as_ref()
             .filter(|theirs| theirs.is_same(&target))
@@ -340,10 +340,11 @@ impl<'a> Refresh<'a> {
         if let (None, Some(there)) = (&step.here, &step.there) {
             self.create(&self.path_of(step), there)?;
         }
-        if let (Some(target), Some(database), true) = (&table.snowflake, &self.neighbour, can_clone)
+        if let (Some(target), Some(database), true) =
+            (SnowflakeTable::of(table), &self.neighbour, can_clone)
         {
             let ready_query = self.production.ready_query();
-            match TableClone::prepare(target, database, &[], ready_query, true)
+            match TableClone::prepare(&target, database, &[], ready_query, true)
                 .and_then(|clone| clone.run())
             {
                 Ok(rows) => return Ok(Copied { rows, masked: Vec::new(), transport: None }),

@@ -1,23 +1,25 @@
 //! The clone route: Snowflake makes the target a clone of production's table.
 
+use std::rc::Rc;
+
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use super::answer::{Answer, RunFacts};
 use super::{Import, Intent};
 use crate::action::LoadMode;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::dialect::snowflake::object_name;
 use crate::error::Error;
 use crate::gate::{Reason, Stop};
+use crate::load::snowflake::SnowflakeTable;
 use crate::load::snowflake::clone::TableClone;
 use crate::pg;
 
 impl Import<'_> {
     /// The target, or why a clone would not be what the action asks for.
-    pub(super) fn cloneable_target(&self) -> Result<&SnowflakeTable, &'static str> {
+    pub(super) fn cloneable_target(&self) -> Result<Rc<SnowflakeTable>, &'static str> {
         let (table, masks) = self.targets.first().ok_or("there is no target")?;
-        let target = table.snowflake.as_deref().ok_or("the target is not Snowflake")?;
+        let target = SnowflakeTable::of(table).ok_or("the target is not Snowflake")?;
         if !masks.is_empty() {
             Err("a table with anonymisation rules is never cloned")
         } else if !target.table.is_base_table {

@@ -17,12 +17,12 @@ use crate::catalog::connections;
 use crate::catalog::rules::RuleBook;
 use crate::catalog::runs::{self, Run};
 use crate::catalog::settings::Settings;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, Driver};
 use crate::dialect::Fragment;
 use crate::error::{Error, Result, SqlState};
 use crate::gate::{self, LocalFacts, Production, Reason, Stop};
+use crate::load::snowflake::SnowflakeTable;
 use crate::modules::Module;
 use crate::modules::pipeline::Pipeline;
 use crate::pg::{self, parser, session};
@@ -74,7 +74,7 @@ pub fn run(action: &Action) -> Result<Answer> {
     let act = |run: &mut Run| {
         let import = Import::resolve(action, Intent::Run)?;
         if let Some((table, _)) = import.targets.first() {
-            let elsewhere = table.snowflake.as_ref().map(|remote| remote.table.path.to_string());
+            let elsewhere = table.snowflake.as_ref().map(|remote| remote.path().to_string());
             run.target = Some(elsewhere.unwrap_or_else(|| table.name.to_string()));
         }
         let answer = import.decide(&mut |reason| run.decided(reason))?;
@@ -192,7 +192,10 @@ impl<'a> Import<'a> {
                     }
                     Production::CloneFromDb(database) => {
                         taking(Reason::CloneFromDb);
-                        self.clone_from(database, self.cloneable_target().map_err(Error::internal)?)
+                        self.clone_from(
+                            database,
+                            &*self.cloneable_target().map_err(Error::internal)?,
+                        )
                     }
                 };
                 match outcome {

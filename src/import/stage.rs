@@ -123,7 +123,7 @@ fn rewritten_action(
     let mut loaded =
         json!({"objectTypeId": ObjectType::TABLE, "schema": name.schema, "name": name.name});
     if let Some(remote) = &target.snowflake {
-        loaded["connection"] = remote.account.connection.name.as_str().into();
+        loaded["connection"] = remote.server().into();
     }
     to_raw_value(&json!({
         "command": "Run",

@@ -117,9 +117,10 @@ fn only_source<'a>(job: &Job<'a>) -> Result<&'a DataObject> {
 }
 
 fn connect(source: &Connection) -> Result<Box<dyn Database>> {
+    let login = connections::login(source)?;
     Ok(match source.driver() {
-        Driver::Snowflake => Box::new(snowflake::Reader::new(source)?),
-        _ => Box::new(Session::to_source(source, connections::login(source)?)?),
+        Driver::Snowflake => Box::new(snowflake::Reader::new(source, login)?),
+        _ => Box::new(Session::to_source(source, login)?),
     })
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::columns::WHITE_SPACE;
 use super::rules::{Kind, Rule};
 use crate::action::template;
-use crate::dialect::{Field, Type, fold_key, ident};
+use crate::dialect::{Field, Type, fold_key, ident, literal};
 use crate::error::Result;
 
 /// Where the SQL will run.
@@ -50,7 +50,7 @@ impl Part<'_> {
         let own = self.sql();
         // to_char gives NULL for infinity.
         let formatted =
-            |value, format| format!("COALESCE(to_char({value}, '{format}'), {own}::text)");
+            |value, format| format!("COALESCE(to_char({value}, {}), {own}::text)", literal(format));
         match (self.field.data_type.built_in(), server) {
             (Some(Type::TEXT), _) => own,
             (Some(Type::BOOL), _) => format!("{own}::int4::text"),

@@ -6,12 +6,13 @@ use serde_json::{Map, Value};
 use super::columns::{self, LONGEST_NAME, SourceColumn, Wishes};
 use super::definition::{Definition, Order, has_references};
 use super::source::Source;
+use super::stored;
 use super::template;
 use crate::action::parameters::Context;
 use crate::action::{Action, values};
 use crate::anonymisation::edit::move_rules;
+use crate::catalog::parameters;
 use crate::catalog::tables::{self, Kind, Table};
-use crate::catalog::{parameters, staging};
 use crate::connection::Driver;
 use crate::dialect::{Field, TableName, TableRef, find_name, ident, literal, suggest};
 use crate::error::{Error, Result, SqlState};
@@ -161,7 +162,7 @@ pub fn add(target: &str, mut changes: Changes) -> Result<TableName> {
         created_table: existing.is_none(),
         ..Definition::default()
     };
-    staging::reserve(&definition)?;
+    stored::reserve(&definition)?;
     let source = changes.apply(&mut definition)?;
     let available = match &existing {
         Some(table) if source.connection.driver() == Driver::Dummy => as_its_own_source(table),
@@ -183,7 +184,7 @@ pub fn add(target: &str, mut changes: Changes) -> Result<TableName> {
     changes.columns.chosen.get_or_insert(by_default);
     shape(&mut definition, existing.as_ref(), &available, &changes, &source)?;
     check(&definition, &source, &changes)?;
-    staging::save(&name, &definition)?;
+    stored::save(&name, &definition)?;
     if existing.is_some() {
         let left_out: Vec<String> = all()
             .filter(|name| {
@@ -213,7 +214,7 @@ fn as_its_own_source(table: &Table) -> Vec<SourceColumn> {
 }
 
 pub fn alter(target: &str, changes: &Changes, new_name: Option<&str>) -> Result<TableName> {
-    let mut definition = staging::lock(target)?;
+    let mut definition = stored::lock(target)?;
     let name = definition.target();
     let table = Table::target(&(&name).into())?;
     let source = changes.apply(&mut definition)?;
@@ -238,7 +239,7 @@ pub fn alter(target: &str, changes: &Changes, new_name: Option<&str>) -> Result<
         }
         (definition.target_schema, definition.target_name) = (new.schema, new.name);
     }
-    staging::save(&name, &definition)?;
+    stored::save(&name, &definition)?;
     Ok(definition.target())
 }
 
@@ -381,7 +382,7 @@ fn what_is_read<'a>(definition: &Definition, clause: &'a str) -> &'a str {
 }
 
 pub fn remove(target: &str, keep_table: bool) -> Result<()> {
-    let definition = staging::lock(target)?;
+    let definition = stored::lock(target)?;
     let name = definition.target();
     if definition.created_table && !keep_table {
         catch(|| spi::execute(&format!("DROP TABLE IF EXISTS {}", name.sql()), &[])).map_err(
@@ -393,7 +394,7 @@ pub fn remove(target: &str, keep_table: bool) -> Result<()> {
     } else if !keep_table {
         pg::notice(format!("{name} is kept, because dsgate did not create it"));
     }
-    staging::delete(&name)
+    stored::delete(&name)
 }
 
 #[derive(Serialize)]

@@ -4,6 +4,7 @@ pub mod columns;
 pub mod define;
 pub mod definition;
 pub mod source;
+pub mod stored;
 pub mod system;
 mod template;
 
@@ -11,8 +12,8 @@ use definition::{Definition, Order};
 use source::Source;
 
 use crate::action::{Action, OnFallback};
+use crate::catalog::parameters;
 use crate::catalog::runs::{self, Run};
-use crate::catalog::{parameters, staging};
 use crate::error::{Error, Result, SqlState};
 use crate::import::{self, Answer};
 use crate::pg::subtransaction;
@@ -34,7 +35,7 @@ pub fn load(definition: &Definition, order: &Order) -> Result<Answer> {
     })?;
     let answer = import::run(&action).map_err(|error| with_advice(error, definition))?;
     if answer.on_fallback != Some(OnFallback::Return) {
-        staging::record_load(definition, order.delta, &answer)?;
+        stored::record_load(definition, order.delta, &answer)?;
     }
     Ok(answer)
 }

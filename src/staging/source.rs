@@ -18,7 +18,6 @@ use crate::modules::records::browse;
 use crate::modules::remote;
 use crate::pg::session::with_settings;
 use crate::pg::{subtransaction, tuples};
-use crate::remote::records;
 
 const MOST_LISTED: usize = 1_000_000;
 const POSTGRES_SCHEMAS: &str = "SELECT nspname AS schema_name FROM pg_namespace
@@ -154,7 +153,7 @@ impl Source {
                 source_table: name,
             };
             return Ok(self
-                .concealing(records::tables(&self.connection))?
+                .concealing(browse::tables(&self.connection))?
                 .into_iter()
                 .map(table)
                 .collect());

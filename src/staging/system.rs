@@ -6,8 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::definition::{Definition, Order};
 use super::source::Source;
+use super::stored;
 use crate::action::parameters::Context;
-use crate::catalog::{parameters, staging};
+use crate::catalog::parameters;
 use crate::connection::ConnectionId;
 use crate::dialect::{list, same_name};
 use crate::error::{Error, Result, SqlState};
@@ -56,7 +57,7 @@ fn tables_of(source: &str, order: &Order) -> Result<Vec<Definition>> {
     let parameters = Definition::default().parameters_of(order, parameters::stored())?;
     let server = Source::find(source, parameters.clone())?.connection.name;
     let mut tables = Vec::new();
-    for definition in staging::all()? {
+    for definition in stored::all()? {
         let own = definition.parameters_of(order, parameters.clone())?.resolve(
             &definition.source,
             Context::Plain,

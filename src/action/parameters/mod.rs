@@ -19,7 +19,7 @@ pub use sets::{Stored, looks_secret};
 pub use sql::token_starts;
 pub use value::Value;
 
-use crate::dialect::{TableRef, same_name, suggest};
+use crate::dialect::{TableRef, escape, same_name, suggest};
 use crate::error::{Error, Result, SqlState};
 
 /// No text may grow beyond this by its values.
@@ -208,9 +208,9 @@ impl Parameters {
         let plain = value.text().unwrap_or_default();
         let mut revealed = self.revealed.borrow_mut();
         revealed.extend([
-            text::url_encoded(plain),
-            text::json_escaped(plain),
-            text::xml_escaped(plain),
+            escape::url(plain),
+            escape::json(plain),
+            escape::xml(plain),
             plain.to_owned(),
         ]);
         revealed.retain(|form| !form.is_empty());

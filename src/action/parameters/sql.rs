@@ -3,7 +3,7 @@
 use super::reference::is_word;
 use super::text::LookUp;
 use super::{Context, Edit, Reference, Value, references};
-use crate::dialect::{ident, list, literal};
+use crate::dialect::{escape, ident, list, literal, snowflake};
 use crate::error::Result;
 
 /// How the text between two quotes is read.
@@ -228,7 +228,7 @@ impl<'a> Scanner<'a, '_> {
     }
 
     fn string(&self, text: &str) -> String {
-        if self.snowflake { format!("'{}'", escaped(text, '\'')) } else { literal(text) }
+        if self.snowflake { snowflake::literal(text) } else { literal(text) }
     }
 
     /// Passes the quoted text at the scanner, and gives the range within its quotes.
@@ -277,7 +277,8 @@ impl<'a> Scanner<'a, '_> {
             }
         }
         if quoting == Quoting::Standard {
-            let parts = segments.into_iter().map(|segment| self.text[segment].replace("''", "'"));
+            let parts =
+                segments.into_iter().map(|segment| escape::undoubled(&self.text[segment], '\''));
             return self.rewrite(start, &parts.collect::<Vec<_>>());
         }
         let own_escape = self
@@ -304,8 +305,8 @@ impl<'a> Scanner<'a, '_> {
                             reference.misfit("is in a text with UESCAPE", "Use plain quotes.")
                         );
                     }
-                    Quoting::Escaped | Quoting::Unicode => escaped(text, quote),
-                    _ => doubled(text, quote),
+                    Quoting::Escaped | Quoting::Unicode => escape::backslashed(text, quote),
+                    _ => escape::doubled(text, quote),
                 };
                 let range =
                     segment.start + reference.range.start..segment.start + reference.range.end;
@@ -357,14 +358,6 @@ impl<'a> Scanner<'a, '_> {
         }
         Ok(())
     }
-}
-
-fn doubled(text: &str, quote: char) -> String {
-    text.replace(quote, &format!("{quote}{quote}"))
-}
-
-fn escaped(text: &str, quote: char) -> String {
-    doubled(&doubled(text, quote), '\\')
 }
 
 fn block_comment_length(text: &[u8], nests: bool) -> usize {

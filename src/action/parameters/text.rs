@@ -1,29 +1,10 @@
 //! Values in texts that are not SQL.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-
 use super::{Context, Edit, Reference, Value, references};
-use crate::dialect::ident;
+use crate::dialect::{escape, ident};
 use crate::error::Result;
 
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-
 pub type LookUp<'a> = &'a mut dyn FnMut(&Reference<'_>) -> Result<Value>;
-
-pub fn url_encoded(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
-pub fn json_escaped(text: &str) -> String {
-    let quoted = serde_json::Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
-pub fn xml_escaped(text: &str) -> String {
-    let escape =
-        |c: char| if "&<>\"'".contains(c) { format!("&#{};", u32::from(c)) } else { c.into() };
-    text.chars().map(escape).collect()
-}
 
 /// What the text before a reference has opened.
 #[derive(Default)]
@@ -85,15 +66,15 @@ fn write(
         Context::Url if only_dots && !opened.query => {
             refuse("would lead to another path", "A value in a URL's path cannot be . or ..")
         }
-        Context::Url => Ok(url_encoded(text)),
+        Context::Url => Ok(escape::url(text)),
         Context::Json if opened.escape => {
             refuse("follows a backslash", "Write \\\\ for a backslash in a JSON string.")
         }
-        Context::Json => Ok(json_escaped(text)),
-        Context::Xml => Ok(xml_escaped(text)),
-        Context::OData if opened.quotes => Ok(text.replace('\'', "''")),
+        Context::Json => Ok(escape::json(text)),
+        Context::Xml => Ok(escape::xml(text)),
+        Context::OData if opened.quotes => Ok(escape::doubled(text, '\'')),
         Context::OData if matches!(value, Value::Text(_)) && !is_odata_constant(text) => {
-            Ok(format!("'{}'", text.replace('\'', "''")))
+            Ok(escape::odata_literal(text))
         }
         Context::Header if text.contains(char::is_control) => {
             refuse("holds a control character", "A value in a header is one line of text.")
@@ -102,7 +83,7 @@ fn write(
             "is not a part of one file's name",
             "A value in a file name cannot be . or .., or hold /, \\, * or ?.",
         ),
-        Context::TableName if opened.quotes => Ok(text.replace('"', "\"\"")),
+        Context::TableName if opened.quotes => Ok(escape::doubled(text, '"')),
         // Only a value that is the whole name may bring its own schema.
         Context::TableName
             if text.contains(['.', '"']) && reference.range.len() < whole.trim().len() =>

@@ -8,11 +8,11 @@ use std::fmt;
 pub use fragments::{expression, query, with_arguments};
 pub use types::{Receiver, SnowflakeType, Zone};
 
-use super::{TableName, ident};
+use super::{TableName, escape, ident};
 
 /// A string as SQL. A backslash always escapes there.
 pub fn literal(value: &str) -> String {
-    format!("'{}'", value.replace('\\', "\\\\").replace('\'', "''"))
+    format!("'{}'", escape::backslashed(value, '\''))
 }
 
 fn needs_no_quotes(name: &str) -> bool {
@@ -23,7 +23,7 @@ fn needs_no_quotes(name: &str) -> bool {
 /// The database, warehouse or role that an option names: in upper case, unless it is in quotes.
 pub fn object_name(written: &str) -> String {
     match written.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(quoted) => quoted.replace("\"\"", "\""),
+        Some(quoted) => escape::undoubled(quoted, '"'),
         None if needs_no_quotes(written) => written.to_ascii_uppercase(),
         None => written.to_owned(),
     }

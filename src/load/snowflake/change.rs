@@ -2,8 +2,8 @@
 
 use std::rc::Rc;
 
+use super::SnowflakeTable;
 use crate::action::LoadMode;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::dialect::snowflake::SnowflakeType;
 use crate::dialect::{ident, list};
 use crate::error::{Error, Result, SqlState};

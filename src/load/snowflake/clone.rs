@@ -1,7 +1,7 @@
 //! Replaces a Snowflake table by a clone of production's.
 
+use super::SnowflakeTable;
 use super::scratch;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::dialect::snowflake::TablePath;
 use crate::dialect::{TableRef, list};
 use crate::error::{Error, Result, SqlState};

@@ -1,8 +1,8 @@
 //! Loads whose rows never leave the account: the target's own statement runs their query.
 
+use super::SnowflakeTable;
 use super::change::Change;
 use super::query_of;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::catalog::tables::Table;
 use crate::dialect::{ident, ident_list, list};
 use crate::error::Result;
@@ -56,7 +56,9 @@ pub(super) fn run(change: &Change, query: &Query) -> Result<u64> {
 
 /// An original import's raw `rows` with `masks` applied, if that can be done in the target's account.
 pub fn masked(table: &Table, rows: &dyn Rows, masks: &Masks) -> Result<Option<Query>> {
-    let (Some(target), Some(query)) = (&table.snowflake, query_of(rows)) else { return Ok(None) };
+    let (Some(target), Some(query)) = (SnowflakeTable::of(table), query_of(rows)) else {
+        return Ok(None);
+    };
     let mapping = Mapping::by_name(table, rows.fields())?;
     let mut columns: Vec<_> = mapping.columns().collect();
     columns.sort_by_key(|column| mapping.field_of(column));
@@ -86,5 +88,5 @@ pub fn masked(table: &Table, rows: &dyn Rows, masks: &Masks) -> Result<Option<Qu
         filter: None,
     };
     let masked = query.within(&select, masks.key());
-    Ok(can_run(target, &masked, masks)?.then_some(masked))
+    Ok(can_run(&target, &masked, masks)?.then_some(masked))
 }

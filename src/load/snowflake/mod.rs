@@ -5,6 +5,7 @@ mod change;
 pub mod clone;
 pub mod in_account;
 mod scratch;
+mod table;
 
 use std::cell::RefCell;
 use std::rc::{Rc, Weak};
@@ -12,11 +13,11 @@ use std::rc::{Rc, Weak};
 use change::{Change, Slot};
 use scratch::Scratch;
 pub use scratch::is_scratch;
+pub use table::SnowflakeTable;
 
 use super::local::MapErrors;
 use super::{Loaded, Loader, Mapping, Target};
 use crate::action::LoadMode;
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::catalog::tables::Table;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::convert::Converted;
@@ -47,16 +48,13 @@ enum State {
 impl Upload {
     /// `None` for a target in this database.
     pub fn begin(target: &Target) -> Option<Rc<Self>> {
-        let remote = target.table.snowflake.as_ref()?;
+        let remote = SnowflakeTable::of(&target.table)?;
         OPEN.with_borrow_mut(|open| {
             open.retain(|upload| upload.strong_count() > 0);
             let outer = open.iter().filter_map(Weak::upgrade).find(|upload| upload.is_of(target));
             outer.or_else(|| {
-                let upload = Rc::new(Self {
-                    target: remote.clone(),
-                    mode: target.mode,
-                    state: RefCell::default(),
-                });
+                let upload =
+                    Rc::new(Self { target: remote, mode: target.mode, state: RefCell::default() });
                 open.push(Rc::downgrade(&upload));
                 Some(upload)
             })
@@ -64,7 +62,7 @@ impl Upload {
     }
 
     pub fn is_of(&self, target: &Target) -> bool {
-        target.table.snowflake.as_ref().is_some_and(|remote| Rc::ptr_eq(remote, &self.target))
+        SnowflakeTable::of(&target.table).is_some_and(|remote| Rc::ptr_eq(&remote, &self.target))
     }
 
     /// Changes the target at once if `rows`, which are all of the load, need not leave the account.

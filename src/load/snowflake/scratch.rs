@@ -3,8 +3,8 @@
 
 use std::time::{Duration, SystemTime};
 
+use super::SnowflakeTable;
 use super::change::{Change, Slot};
-use crate::catalog::snowflake::SnowflakeTable;
 use crate::dialect::FIXED_SETTINGS;
 use crate::dialect::snowflake::TablePath;
 use crate::error::{Error, Result, SqlState};

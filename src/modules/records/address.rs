@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::action::parameters::Context;
 use crate::action::{self, DataObject, TRUNCATE_BEFORE};
+use crate::catalog::connections;
 use crate::connection::{Connection, Options, Place};
 use crate::error::Result;
 use crate::modules::Job;
@@ -35,7 +36,7 @@ pub enum Module {
 
 pub fn of(job: &Job<'_>, connection: &Connection, module: Module) -> Result<Address> {
     let action = job.action;
-    let mut address = Address::new(connection, "")?;
+    let mut address = Address::new(connection, connections::optional_login(connection)?);
     let is_file = address.protocol == Protocol::File;
     let options = [FORMAT, if is_file { &[] } else { PAGING }].concat();
     let request = if is_file { &[] } else { REQUEST };

@@ -4,6 +4,7 @@ use super::address::{self, Module};
 use super::columns::as_identifier;
 use super::table_names;
 use crate::action::Action;
+use crate::catalog::connections;
 use crate::connection::Connection;
 use crate::dialect::Field;
 use crate::dialect::shape::words;
@@ -14,8 +15,13 @@ use crate::modules::code::Code;
 use crate::pg::json_rows;
 use crate::pg::tuples::Spool;
 use crate::records::find_column;
-use crate::remote::records::Source;
+use crate::remote::records::{self, Address, Source};
 use crate::wire::Batch;
+
+/// The files of a `file` connection, or the entity sets of an `http` one.
+pub fn tables(connection: &Connection) -> Result<Vec<String>> {
+    records::tables(Address::new(connection, connections::optional_login(connection)?))
+}
 
 /// The columns that `action` would read, and its first `limit` rows as JSON objects.
 pub fn look(

@@ -11,7 +11,6 @@ pub(super) use worker::Driver;
 use super::link::Link;
 use super::protocol;
 use super::rows::StreamedRows;
-use crate::catalog::connections;
 use crate::connection::{self, Connection, Options};
 use crate::dialect::{DataType, Field, Type};
 use crate::error::Result;
@@ -49,21 +48,18 @@ pub struct Address {
 }
 
 impl Address {
-    pub fn new(connection: &Connection, name: &str) -> Result<Self> {
+    /// The server itself, with the `options` under which the caller uses it.
+    pub fn new(connection: &Connection, options: Options) -> Self {
         let is_file = connection.driver() == connection::Driver::File;
-        Ok(Self {
+        Self {
             server: connection.name.clone(),
-            options: if is_file {
-                connection.options.clone()
-            } else {
-                connections::optional_login(connection)?
-            },
+            options,
             protocol: if is_file { Protocol::File } else { Protocol::Detected },
-            name: name.into(),
+            name: String::new(),
             headers: Vec::new(),
             body: None,
             filter: None,
-        })
+        }
     }
 }
 
@@ -103,8 +99,8 @@ fn stream(link: Link, request: Request, fields: Vec<Field>) -> Result<Box<dyn Ro
 }
 
 /// The files of a `file` connection, or the entity sets of an `http` one.
-pub fn tables(connection: &Connection) -> Result<Vec<String>> {
-    ask(&mut Link::take()?, Request::List(Address::new(connection, "")?))
+pub fn tables(address: Address) -> Result<Vec<String>> {
+    ask(&mut Link::take()?, Request::List(address))
 }
 
 /// The body of each page, in one text column.

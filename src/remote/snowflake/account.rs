@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::views::View;
 use super::{Outcome, Request, Statement, Task};
-use crate::catalog::connections;
 use crate::connection::snowflake::{self, Address};
 use crate::connection::{Connection, Login};
 use crate::error::Result;
@@ -35,11 +34,11 @@ impl fmt::Debug for Account {
 
 impl Account {
     /// Sends nothing yet.
-    pub fn of(connection: &Connection) -> Result<Self> {
+    pub fn new(connection: &Connection, login: Login) -> Result<Self> {
         Ok(Self {
             database: snowflake::database(&connection.options)?,
             address: Address::of(&connection.options)?,
-            login: connections::login(connection)?,
+            login,
             connection: connection.clone(),
             views: Rc::default(),
         })

@@ -4,7 +4,7 @@ use std::any::Any;
 
 use super::account::NO_TIME_LIMIT;
 use super::{Account, Statement, Task};
-use crate::connection::{Connection, Transport};
+use crate::connection::{Connection, Login, Transport};
 use crate::dialect::snowflake::local_name;
 use crate::dialect::{DataType, Field, Fragment, TableName, Type};
 use crate::error::{Error, Result, SqlState};
@@ -24,8 +24,8 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(connection: &Connection) -> Result<Self> {
-        Ok(Self { account: Account::of(connection)?, schema: None, key: None })
+    pub fn new(connection: &Connection, login: Login) -> Result<Self> {
+        Ok(Self { account: Account::new(connection, login)?, schema: None, key: None })
     }
 
     fn statement(&self, sql: String, key: Option<&str>) -> Statement {

@@ -5,11 +5,12 @@ use std::rc::Rc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
 use crate::action::parameters::HIDDEN;
+use crate::dialect::escape;
 use crate::error::{Error, Result, SqlState};
 use crate::records::{Document, undecodable, unreadable};
 use crate::remote::http::client::{
@@ -62,16 +63,12 @@ pub fn missing_option(server: &str, name: &str) -> Error {
 
 /// Adds a parameter to the query, in place of any of that name.
 pub fn set_parameter(url: &mut Url, name: &str, value: &str) {
-    // A space becomes %20, since OData services do not all read + as one.
-    const ENCODED: &percent_encoding::AsciiSet =
-        &NON_ALPHANUMERIC.remove(b'$').remove(b',').remove(b'-').remove(b'_').remove(b'.');
     let is_other = |pair: &&str| {
         !pair.is_empty()
             && percent_decode_str(pair.split('=').next().unwrap_or(pair)).decode_utf8_lossy()
                 != name
     };
-    let own =
-        format!("{}={}", utf8_percent_encode(name, ENCODED), utf8_percent_encode(value, ENCODED));
+    let own = escape::query_pair(name, value);
     let pairs: Vec<&str> =
         url.query().unwrap_or_default().split('&').filter(is_other).chain([own.as_str()]).collect();
     url.set_query(Some(&pairs.join("&")));

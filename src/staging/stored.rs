@@ -1,12 +1,12 @@
 //! The definitions of staging tables, and the load that each holds.
 
-use super::parameters;
+use super::definition::Definition;
 use crate::action::parameters::Context;
+use crate::catalog::parameters;
 use crate::dialect::{TableName, TableRef, loose_pattern, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::import::Answer;
 use crate::pg::spi;
-use crate::staging::definition::Definition;
 
 pub fn all() -> Result<Vec<Definition>> {
     spi::own("SELECT * FROM dsgate.staging_definitions ORDER BY target_schema, target_name", &[])
