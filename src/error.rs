@@ -46,6 +46,7 @@ impl SqlState {
     pub const NOT_IN_PREREQUISITE_STATE: Self = Self(*b"55000");
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const QUERY_CANCELED: Self = Self(*b"57014");
+    pub const ADMIN_SHUTDOWN: Self = Self(*b"57P01");
     pub const SYSTEM_ERROR: Self = Self(*b"58000");
     pub const CONFIG_FILE_ERROR: Self = Self(*b"F0000");
     pub const INVALID_OPTION_NAME: Self = Self(*b"HV00D");

@@ -10,12 +10,12 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::catalog::runs;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::channel::{Channel, Closed, Duty};
 use crate::pg::transactions::{Identity, Transactions};
 use crate::pg::{catch, process, session, subtransaction};
 use crate::remote::link;
+use crate::run_log;
 
 const MOST_JOBS: i32 = 1024;
 const START_PATIENCE: Duration = Duration::from_secs(30);
@@ -52,7 +52,7 @@ impl<R> Context<'_, R> {
 
 /// As [`Context::transaction`], in the caller's own backend.
 pub fn transaction<T>(transactions: &Transactions, work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let (outcome, failed) = runs::gathering_failures(|| {
+    let (outcome, failed) = run_log::gathering_failures(|| {
         subtransaction(work).and_then(|value| transactions.commit().map(|()| value))
     });
     if !failed.is_empty() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::is_stored_here;
 use crate::catalog::rules::RuleBook;
-use crate::catalog::runs::{self, Run};
+use crate::catalog::runs::Run;
 use crate::catalog::settings::Settings;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::TableRef;
@@ -17,6 +17,7 @@ use crate::pg::session::{self, with_settings};
 use crate::pg::tuples::Spool;
 use crate::pg::{self, spi};
 use crate::pipeline::Masks;
+use crate::run_log;
 use crate::wire::{Batch, Rows};
 
 /// Returns the number of rows. Foreign keys are checked once all `targets` are masked.
@@ -24,7 +25,7 @@ pub fn mask(targets: &[TableRef]) -> Result<u64> {
     session::require_read_write(c"dsgate.mask_table");
     let mut run = Run::of(Some(crate::dialect::list(targets.iter().map(ToString::to_string))));
     run.route = Some("in_place".into());
-    runs::logged(run, |run| {
+    run_log::logged(run, |run| {
         let rows = reload(&ruled_tables(targets)?, run)?;
         (run.rows_processed, run.message) = (Some(rows), "masked in place".into());
         Ok(rows)

@@ -2,12 +2,13 @@ use serde_json::json;
 
 use crate::action::{self, Action};
 use crate::catalog::parameters;
-use crate::catalog::runs::{self, Run};
+use crate::catalog::runs::Run;
 use crate::error::Result;
 use crate::gate::Route;
 use crate::import::{self, Answer};
 use crate::modules::REMOTE_CLASS;
 use crate::pg::function::{Call, Jsonb, sql_function};
+use crate::run_log;
 
 sql_function!(dsgate_plan = plan);
 sql_function!(dsgate_run = run);
@@ -28,7 +29,7 @@ fn plan(call: &Call) -> Result<Jsonb<Answer>> {
 
 fn run(call: &Call) -> Result<Jsonb<Answer>> {
     let action =
-        action_argument(call, 0).map_err(|error| runs::log_failure(Run::of(None), error))?;
+        action_argument(call, 0).map_err(|error| run_log::log_failure(Run::of(None), error))?;
     import::run(&action).map(Jsonb)
 }
 

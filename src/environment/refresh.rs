@@ -19,6 +19,7 @@ use crate::jobs::{self, Context, Job};
 use crate::pg::process::worker_function;
 use crate::pg::transactions::Transactions;
 use crate::pg::{self, locks, spi, subtransaction};
+use crate::run_log;
 
 worker_function!(dsgate_copy_job = jobs::serve::<CopyJob>);
 
@@ -233,9 +234,8 @@ pub fn copy_environment(
         )
         .with_hint("dsgate.progress shows what it is at. Wait for it, or cancel it.")
     };
-    match locks::with_refresh_lock(|| refresh.run(selection, options))
-        .unwrap_or_else(|| Err(overlapping()))
-    {
+    let copy = || run_log::watching(run.clone(), || refresh.run(selection, options));
+    match locks::with_refresh_lock(copy).unwrap_or_else(|| Err(overlapping())) {
         Ok(jobs) => refresh.tally.conclude(jobs),
         Err(mut error) => {
             if error.is_cancel() {

@@ -7,12 +7,12 @@ use serde::Serialize;
 use super::copy::{self, Copier, Member};
 use super::plan::{Plan, Verdict};
 use super::{Selection, Source, refuse_on_production, views};
-use crate::catalog::runs;
 use crate::catalog::tables::Table;
 use crate::connection::Transport;
 use crate::dialect::TableRef;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{self, session};
+use crate::run_log;
 
 #[derive(Default, Serialize)]
 pub struct Answer {
@@ -57,7 +57,7 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
         Ok(Ok(members))
     });
     let target = run.target.clone().unwrap_or_default();
-    let members = match planned.map_err(|error| runs::log_failure(run.clone(), error))? {
+    let members = match planned.map_err(|error| run_log::log_failure(run.clone(), error))? {
         Ok(members) => members,
         Err(why) => {
             let message = format!("{target} was skipped: {why}");
@@ -66,7 +66,7 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
         }
     };
 
-    let (answer, run_id) = runs::logged(run, |run| {
+    let (answer, run_id) = run_log::logged(run, |run| {
         let rules = source.rules()?;
         let copier = Copier { source, rules: rules.as_ref(), snapshot: None, may_delete: false };
         let copied = copier

@@ -15,7 +15,7 @@ pub use answer::Answer;
 use crate::action::{Action, Command, DataObject, ObjectType};
 use crate::catalog::connections;
 use crate::catalog::rules::RuleBook;
-use crate::catalog::runs::{self, Run};
+use crate::catalog::runs::Run;
 use crate::catalog::settings::Settings;
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, Driver};
@@ -28,6 +28,7 @@ use crate::modules::pipeline::Pipeline;
 use crate::pg::{self, parser, session};
 use crate::pipeline::Masks;
 use crate::remote::postgres::Session;
+use crate::run_log;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Intent {
@@ -59,7 +60,11 @@ fn no_preview(answer: &Answer) -> Error {
 }
 
 pub fn plan(action: &Action) -> Result<Answer> {
-    let decide = || Import::resolve(action, Intent::Plan)?.decide(&mut drop);
+    decide_unlogged(action, Intent::Plan)
+}
+
+fn decide_unlogged(action: &Action, intent: Intent) -> Result<Answer> {
+    let decide = || Import::resolve(action, intent)?.decide(&mut drop);
     session::with_own_memory(|| concealing(action, decide))
 }
 
@@ -69,30 +74,35 @@ fn concealing<T>(action: &Action, work: impl FnOnce() -> Result<T>) -> Result<T>
 
 pub fn run(action: &Action) -> Result<Answer> {
     let started = Instant::now();
-    let named = action.table_targets().next().and_then(|target| target.required_table().ok());
-    let mut run = Run::of(named.map(ToString::to_string));
-    let act = |run: &mut Run| {
-        let import = Import::resolve(action, Intent::Run)?;
-        if let Some((table, _)) = import.targets.first() {
-            let elsewhere = table.snowflake.as_ref().map(|remote| remote.path().to_string());
-            run.target = Some(elsewhere.unwrap_or_else(|| table.name.to_string()));
-        }
-        let answer = import.decide(&mut |reason| run.decided(reason))?;
-        run.decided(answer.reason);
-        run.rows_processed = answer.run.as_ref().and_then(|facts| facts.rows_processed);
-        run.anonymized_columns.clone_from(&answer.anonymized_columns);
-        run.message.clone_from(&answer.message);
-        Ok(answer)
-    };
-    let act = |run: &mut Run| concealing(action, || act(run));
     let (mut answer, run_id) = if action.command == Command::Run {
         session::require_read_write(c"dsgate.run");
-        runs::logged(run, act).map(|(answer, run_id)| (answer, Some(run_id)))?
+        let named = action.table_targets().next().and_then(|target| target.required_table().ok());
+        let run = Run::of(named.map(ToString::to_string));
+        let (answer, run_id) = run_log::logged(run, |run| concealing(action, || act(action, run)))?;
+        (answer, Some(run_id))
     } else {
-        (session::with_own_memory(|| act(&mut run))?, None)
+        (decide_unlogged(action, Intent::Run)?, None)
     };
     let facts = answer.run.get_or_insert_default();
     (facts.duration_ms, facts.run_id) = (started.elapsed().as_millis() as u64, run_id);
+    Ok(answer)
+}
+
+/// Runs `action`, and fills in `run` as it learns each fact, since any step may be the last.
+fn act(action: &Action, run: &mut Run) -> Result<Answer> {
+    let import = Import::resolve(action, Intent::Run)?;
+    if let Some((table, _)) = import.targets.first() {
+        let elsewhere = table.snowflake.as_ref().map(|remote| remote.path().to_string());
+        run.target = Some(elsewhere.unwrap_or_else(|| table.name.to_string()));
+    }
+    let answer = import.decide(&mut |reason| {
+        run.decided(reason);
+        run_log::update_watched(run);
+    })?;
+    run.decided(answer.reason);
+    run.rows_processed = answer.run.as_ref().and_then(|facts| facts.rows_processed);
+    run.anonymized_columns.clone_from(&answer.anonymized_columns);
+    run.message.clone_from(&answer.message);
     Ok(answer)
 }
 

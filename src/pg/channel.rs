@@ -247,7 +247,7 @@ impl Channel {
         }
     }
 
-    /// An errand's worker has its message, so the segment may go with its last user.
+    /// An errand's worker has heard all that it will, so the segment may go with its last user.
     pub fn take_over(&self) {
         // The caller pins the segment before it sends, and only `take_over` unpins it.
         // SAFETY: the segment is attached.

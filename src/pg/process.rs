@@ -1,5 +1,6 @@
 //! Waiting, and the life of a background worker that has threads.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::sync::atomic::{AtomicI32, Ordering};
@@ -42,6 +43,22 @@ pub fn sleep(duration: Duration) {
     let start = Instant::now();
     while let Some(left) = duration.checked_sub(start.elapsed()) {
         wait(left, None);
+    }
+}
+
+/// Has `last_words` run as this process exits, while it can still start a worker. It cannot be
+/// cancelled, and must not touch the database. A later call replaces an earlier one.
+pub fn before_exit(last_words: fn()) {
+    thread_local! {
+        static LAST_WORDS: Cell<Option<fn()>> = const { Cell::new(None) };
+    }
+    unsafe extern "C-unwind" fn speak(_: c_int, _: Datum) {
+        // A panic here would end the process without its clean-up, and so restart the server.
+        let _ = LAST_WORDS.get().map(std::panic::catch_unwind);
+    }
+    if LAST_WORDS.replace(Some(last_words)).is_none() {
+        // SAFETY: these callbacks run before any shared memory is detached.
+        unsafe { pg_sys::before_shmem_exit(Some(speak), Datum::null()) }
     }
 }
 

@@ -13,10 +13,11 @@ use source::Source;
 
 use crate::action::{Action, OnFallback};
 use crate::catalog::parameters;
-use crate::catalog::runs::{self, Run};
+use crate::catalog::runs::Run;
 use crate::error::{Error, Result, SqlState};
 use crate::import::{self, Answer};
 use crate::pg::subtransaction;
+use crate::run_log;
 
 pub fn action(definition: &Definition, order: &Order) -> Result<Action> {
     let build = || {
@@ -31,7 +32,7 @@ pub fn action(definition: &Definition, order: &Order) -> Result<Action> {
 
 pub fn load(definition: &Definition, order: &Order) -> Result<Answer> {
     let action = subtransaction(|| action(definition, order)).map_err(|error| {
-        runs::log_failure(Run::of(Some(definition.target().to_string())), error)
+        run_log::log_failure(Run::of(Some(definition.target().to_string())), error)
     })?;
     let answer = import::run(&action).map_err(|error| with_advice(error, definition))?;
     if answer.on_fallback != Some(OnFallback::Return) {

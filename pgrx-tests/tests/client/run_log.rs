@@ -61,3 +61,52 @@ fn with_one_worker_slot_and_with_an_uncommitted_extension_the_error_is_the_runs_
     fresh.execute("BEGIN; CREATE EXTENSION dsgate");
     fresh.run_error(&Warehouse::import("t")).assert_sqlstate("42704");
 }
+
+#[test]
+fn a_session_that_is_terminated_leaves_a_row_for_the_run_that_it_was_at() {
+    let warehouse = Warehouse::default();
+    warehouse.create_table("t", "id int");
+    warehouse.production.execute("INSERT INTO stage.t VALUES (1)");
+    let (dev, blocker) = (&warehouse.dev, warehouse.dev.connect());
+    let idle = dev.connect();
+    idle.run(&Warehouse::import("t"));
+    dev.execute(&format!("SELECT pg_terminate_backend({}, 60000)", idle.backend_pid()));
+
+    blocker.execute("BEGIN; LOCK stage.t");
+    for call in [
+        "SELECT dsgate.try_stage('7', 'STAGE.T')",
+        "CALL dsgate.copy_environment('9', '{stage}', jobs => 1)",
+    ] {
+        let caller = dev.connect();
+        let pid = caller.backend_pid();
+        std::thread::scope(|scope| {
+            scope.spawn(|| caller.error(call));
+            dev.wait_for(&format!("SELECT pg_blocking_pids({pid}) <> '{{}}'"));
+            dev.execute(&format!("SELECT pg_terminate_backend({pid}, 60000)"));
+        });
+    }
+
+    dev.wait_for("SELECT count(*) >= 3 FROM dsgate.runs");
+    let failures = dev.rows(&format!("{FAILURES} ORDER BY started_at"));
+    assert_eq!(failures, ["stage.t|stage|57P01", "NULL|copy|57P01"]);
+}
+
+#[test]
+fn a_shutdown_is_not_held_up_or_spoilt_by_a_run() {
+    let cluster = Cluster::private();
+    let warehouse = failing(Warehouse::builder().dev_on(&cluster).build());
+    let (dev, caller) = (&warehouse.dev, warehouse.dev.connect());
+    dev.execute(
+        "ALTER TABLE stage.t DROP CONSTRAINT t_id_check,
+                             ADD CHECK (pg_sleep(100) IS NULL) NOT VALID",
+    );
+
+    std::thread::scope(|scope| {
+        scope.spawn(|| caller.run_error(&Warehouse::import("t")));
+        dev.wait_for("SELECT EXISTS (SELECT FROM pg_stat_activity WHERE wait_event = 'PgSleep')");
+        cluster.stop();
+    });
+
+    let log = cluster.log();
+    assert!(log.contains("database system is shut down") && !log.contains("abnormal"), "{log}");
+}

@@ -1,7 +1,5 @@
 //! The filters that wait for an error, or for the end of a load.
 
-use std::time::Duration;
-
 use serde::Serialize;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -12,6 +10,7 @@ use super::stages::{landing, one_value};
 use crate::catalog::runs;
 use crate::catalog::tables::Table;
 use crate::dialect::{Field, user_path};
+use crate::errand;
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::as_on_production;
 use crate::modules::Job;
@@ -200,7 +199,7 @@ impl Pipeline {
                     let errand =
                         (Identity::of_caller()?, filter.event_sql(), &table.name.schema, event);
                     let worker = (c"dsgate_failure_filter_worker", "dsgate load filter");
-                    runs::send_errand::<Result<()>>(worker, &errand, &error)?.unwrap_or(Ok(()))
+                    errand::send::<Result<()>>(worker, &errand, &error)?.unwrap_or(Ok(()))
                 };
                 match subtransaction(tell) {
                     Err(cancel) if cancel.is_cancel() => return cancel,
@@ -217,12 +216,11 @@ impl Pipeline {
 }
 
 fn serve_failure(mut channel: Channel) -> Result<()> {
-    let Ok(Some((identity, sql, schema, event))) =
-        channel.hear::<(Identity, String, String, String)>(Duration::MAX)
+    let Some((identity, sql, schema, event)) =
+        errand::receive::<(Identity, String, String, String)>(&mut channel)
     else {
         return Ok(());
     };
-    channel.take_over();
     let outcome = catch(|| {
         let transactions = Transactions::of_worker(&identity)?;
         subtransaction(|| ask(&sql, &schema, Some(&event)))?;
