@@ -10,6 +10,24 @@ pub struct Certificate {
     pub key: String,
 }
 
+impl Certificate {
+    /// Puts the key under `passphrase`.
+    pub fn encrypt_key(&mut self, passphrase: &str) {
+        let (encrypted, password) =
+            (format!("{}.encrypted", self.key), format!("pass:{passphrase}"));
+        let mut openssl = sandbox::command("openssl");
+        openssl.args(["pkey", "-aes256", "-in", &self.key, "-out", &encrypted]);
+        sandbox::output_of(openssl.args(["-passout", &password]));
+        self.key = encrypted;
+    }
+}
+
+/// One revocation list, as `sslcrl` and as `sslcrldir` take it.
+pub struct Revocations {
+    pub file: String,
+    pub directory: String,
+}
+
 pub struct Authority {
     pub root: Certificate,
 }
@@ -25,6 +43,26 @@ impl Authority {
         let signer = ["-CA", &self.root.path, "-CAkey", &self.root.key];
         let extensions = ["-addext", "basicConstraints=CA:FALSE", "-addext", &names];
         create(common_name, &[signer, extensions].concat())
+    }
+
+    pub fn revoke(&self, certificate: &Certificate) -> Revocations {
+        let (office, lists) = (sandbox::new_directory("office"), sandbox::new_directory("lists"));
+        let configuration =
+            "[ca]\ndefault_ca = own\n[own]\ndatabase = index\ndefault_md = sha256\n";
+        sandbox::write_file(&office.join("configuration"), configuration);
+        sandbox::write_file(&office.join("index"), "");
+        let openssl = |arguments: &[&str]| {
+            sandbox::output_of(sandbox::command("openssl").current_dir(&office).args(arguments))
+        };
+        let Certificate { path, key } = &self.root;
+        let ca = ["ca", "-config", "configuration", "-cert", path, "-keyfile", key];
+        let directory = lists.display().to_string();
+        let file = format!("{directory}/list.crl");
+
+        openssl(&[&ca[..], &["-revoke", &certificate.path]].concat());
+        openssl(&[&ca[..], &["-gencrl", "-crldays", "2", "-out", &file]].concat());
+        openssl(&["rehash", &directory]);
+        Revocations { file, directory }
     }
 }
 

@@ -26,7 +26,7 @@ mod wait;
 mod warehouse;
 mod web;
 
-pub use certificates::{Authority, Certificate};
+pub use certificates::{Authority, Certificate, Revocations};
 pub use cluster::{Cluster, ClusterBuilder, HOST, SUPERUSER};
 pub use daemon::{Daemon, free_port};
 pub use database::{Database, Role};

@@ -16,3 +16,8 @@ fn operator_with(staging: &Staging, privileges: &str) -> (Role, Session) {
     let session = staging.dev.connect_as(&operator);
     (operator, session)
 }
+
+fn alter_mapping(staging: &Staging, role: &str, options: &str) {
+    let alter = format!("ALTER USER MAPPING FOR {role} SERVER sqts_db_9 OPTIONS ({options})");
+    staging.dev.execute(&alter);
+}

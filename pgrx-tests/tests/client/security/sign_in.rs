@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use dsgate_tests::{Cluster, Staging, Transport, Warehouse, json, literal, sandbox};
 
-use super::operator_with;
+use super::{alter_mapping, operator_with};
 
 const ODD_PASSWORD: &str = "p@ss 'w\"ord\\:ä";
 
@@ -13,10 +13,24 @@ fn give_the_reader_an_odd_password(staging: &Staging) {
     staging.production.execute(&format!("ALTER ROLE {reader} PASSWORD {password}"));
 }
 
-fn alter_mapping(staging: &Staging, role: &str, options: &str) {
-    staging
-        .dev
-        .execute(&format!("ALTER USER MAPPING FOR {role} SERVER sqts_db_9 OPTIONS ({options})"));
+#[test]
+fn md5_and_clear_text_count_as_signing_in_by_password() {
+    for method in ["md5", "password"] {
+        let production = Cluster::builder()
+            .setting("password_encryption", "md5")
+            .hba("host all postgres 127.0.0.1/32 trust")
+            .hba(&format!("host all all 127.0.0.1/32 {method}"))
+            .start();
+        let staging =
+            Staging::new(Warehouse::builder().production_on(&production), Transport::Copy, None);
+        let (operator, caller) = operator_with(&staging, "ALL");
+        give_the_reader_an_odd_password(&staging);
+        assert_eq!(staging.production.count("pg_authid WHERE rolpassword LIKE 'md5%'"), 1);
+        assert_eq!(caller.plan(&staging.action("item"))["reason"], "connection_failed");
+
+        alter_mapping(&staging, &operator.name, &format!("SET password {}", literal(ODD_PASSWORD)));
+        staging.assert_staged(&caller.run(&staging.action("item")));
+    }
 }
 
 #[test]

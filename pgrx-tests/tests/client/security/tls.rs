@@ -2,16 +2,23 @@
 
 use std::fs;
 
-use dsgate_tests::{Authority, Cluster, ClusterBuilder, Staging, Transport, Warehouse, json};
+use dsgate_tests::{
+    Authority, Certificate, Cluster, ClusterBuilder, Staging, Transport, Warehouse, json,
+};
+
+use super::alter_mapping;
 
 /// A server whose certificate is for `localhost`, and not for 127.0.0.1.
 fn tls_server(authority: &Authority) -> ClusterBuilder {
-    let certificate = authority.issue("production", "DNS:localhost");
+    server_with(authority, &authority.issue("production", "DNS:localhost"))
+}
+
+fn server_with(authority: &Authority, certificate: &Certificate) -> ClusterBuilder {
     Cluster::builder()
         .setting("ssl", "on")
         .setting("ssl_ca_file", &authority.root.path)
-        .file("server.crt", fs::read(certificate.path).unwrap())
-        .file("server.key", fs::read(certificate.key).unwrap())
+        .file("server.crt", fs::read(&certificate.path).unwrap())
+        .file("server.key", fs::read(&certificate.key).unwrap())
 }
 
 fn staging_from(production: &Cluster) -> Staging {
@@ -107,21 +114,48 @@ fn the_lenient_modes_use_whichever_kind_of_connection_the_server_admits() {
 }
 
 #[test]
-fn a_client_certificate_signs_in() {
+fn a_client_certificate_signs_in_with_a_plain_or_an_encrypted_key() {
     let authority = Authority::named("ours");
     let server = tls_server(&authority).hba("hostssl all all 127.0.0.1/32 cert");
     let staging = staging_from(&server.start());
     staging.set_option("sslmode", "require");
     staging.decline("item", "connection_failed");
 
-    let certificate = authority.issue(&staging.production_reader.name, "DNS:dev");
-    staging.dev.execute(&format!(
-        "ALTER USER MAPPING FOR postgres SERVER sqts_db_9
-           OPTIONS (DROP password, ADD sslcert '{}', ADD sslkey '{}')",
-        certificate.path, certificate.key
-    ));
-
+    let mut certificate = authority.issue(&staging.production_reader.name, "DNS:dev");
+    let alter = |options: &str| alter_mapping(&staging, "postgres", options);
+    alter(&format!("DROP password, sslcert '{}', sslkey '{}'", certificate.path, certificate.key));
     assert_copies(&staging, true);
+
+    certificate.encrypt_key("open sesame");
+    alter(&format!("SET sslkey '{}'", certificate.key));
+    staging.refuse("item").assert_mentions("sslkey");
+    alter("sslpassword 'open barley'");
+    assert!(!staging.refuse("item").assert_mentions("sslkey").text().contains("barley"));
+    alter("SET sslpassword 'open sesame'");
+    assert_copies(&staging, true);
+}
+
+#[test]
+fn a_revoked_server_certificate_is_refused() {
+    let authority = Authority::named("ours");
+    let own = authority.issue("production", "DNS:localhost");
+    let cluster = server_with(&authority, &own).start();
+    let (of_another, of_own) =
+        (authority.revoke(&authority.issue("other", "DNS:other")), authority.revoke(&own));
+    for (option, harmless, revoking) in [
+        ("sslcrl", &of_another.file, &of_own.file),
+        ("sslcrldir", &of_another.directory, &of_own.directory),
+    ] {
+        let staging = staging_from(&cluster);
+        staging.set_option("sslmode", "verify-ca");
+        staging.set_option("sslrootcert", &authority.root.path);
+        staging.set_option(option, harmless);
+        assert_copies(&staging, true);
+
+        staging.set_option(option, revoking);
+        let answer = staging.decline("item", "connection_failed");
+        assert!(answer["message"].to_string().contains("revoked"), "{answer}");
+    }
 }
 
 #[test]
