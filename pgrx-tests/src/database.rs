@@ -3,6 +3,7 @@
 use std::ops::Deref;
 use std::sync::{Mutex, PoisonError};
 
+use crate::sandbox::{output_of, postgres_command};
 use crate::{Cluster, HOST, SUPERUSER, Session, literal, sandbox};
 
 /// A login role. Roles span a cluster, so its name ends in a number of its own.
@@ -92,6 +93,17 @@ impl Database {
     /// The superuser's libpq connection string.
     pub fn conninfo(&self) -> String {
         self.cluster.conninfo(&self.name)
+    }
+
+    /// A new database of the same cluster, made from this one by pg_dump and pg_restore.
+    #[track_caller]
+    pub fn dump_and_restore(&self) -> Self {
+        let restored = self.cluster.create_database("restored");
+        let dump = sandbox::new_directory("dump").join("dump");
+        let (from, to) = (self.conninfo(), restored.conninfo());
+        output_of(postgres_command("pg_dump").args(["-Fc", "-d", &from, "-f"]).arg(&dump));
+        output_of(postgres_command("pg_restore").args(["--exit-on-error", "-d", &to]).arg(&dump));
+        restored
     }
 
     /// The entries of the server log that this database's sessions wrote.

@@ -1,6 +1,5 @@
 //! `dsgate.configure`. The settings that concern masks are tested with those.
 
-use dsgate_tests::sandbox::{new_directory, output_of, postgres_command};
 use dsgate_tests::{Warehouse, json};
 
 use crate::customers::{self, *};
@@ -64,17 +63,8 @@ fn a_dump_carries_connections_settings_modules_and_ignored_columns() {
         "SELECT dsgate.configure('production', 'on');
          INSERT INTO dsgate.ignored_columns (table_pattern, column_pattern) VALUES ('*', 'etl_*')",
     );
-    let restored = warehouse.dev.cluster.create_database("restored");
-    let dump = new_directory("dump").join("dev.dump");
 
-    output_of(
-        postgres_command("pg_dump").args(["-Fc", "-d", &warehouse.dev.conninfo(), "-f"]).arg(&dump),
-    );
-    output_of(
-        postgres_command("pg_restore")
-            .args(["--exit-on-error", "-d", &restored.conninfo()])
-            .arg(&dump),
-    );
+    let restored = warehouse.dev.dump_and_restore();
 
     assert_eq!(
         restored.table("dsgate.ignored_columns"),

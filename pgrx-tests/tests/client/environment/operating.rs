@@ -1,4 +1,3 @@
-use dsgate_tests::sandbox::{output_of, postgres_command};
 use dsgate_tests::{Cluster, HOST};
 
 use super::*;
@@ -198,14 +197,7 @@ fn a_restored_dump_refreshes_as_the_original_did() {
     let dev = &warehouse.dev;
     add_rule(dev, "note", "body", "'masked'");
     dev.execute("SELECT dsgate.set_copy_filter('stage.note', 'id = 2'), dsgate.configure('anonymize', 'on')");
-    let dump = dsgate_tests::sandbox::new_directory("dump").join("dev.dump");
-    output_of(postgres_command("pg_dump").args(["-Fc", "-d", &dev.conninfo(), "-f"]).arg(&dump));
-    let restored = dev.cluster.create_database("restored");
-    output_of(
-        postgres_command("pg_restore")
-            .args(["--exit-on-error", "-d", &restored.conninfo()])
-            .arg(&dump),
-    );
+    let restored = dev.dump_and_restore();
     restored.execute(&call(", anonymize => false"));
     assert_eq!(restored.table("stage.note"), ["2|masked"]);
 }

@@ -144,20 +144,11 @@ fn a_materialised_view_is_flagged_until_it_has_the_masked_rows() {
 
 #[test]
 fn the_secret_approvals_and_statuses_survive_a_dump() {
-    use dsgate_tests::sandbox::{new_directory, output_of, postgres_command};
     let warehouse = warehouse();
     let dev = &warehouse.dev;
     dev.execute("SELECT dsgate.approve_columns('stage.t')");
     dev.run(&masked_import("t"));
-    let dump = output_of(postgres_command("pg_dump").args(["-d", &dev.conninfo()]));
-    let file = new_directory("dump").join("dev.sql");
-    dsgate_tests::sandbox::write_file(&file, dump);
-    let restored = dev.cluster.create_database("restored");
-    output_of(
-        postgres_command("psql")
-            .args(["-X", "--set=ON_ERROR_STOP=1", "-d", &restored.conninfo(), "-f"])
-            .arg(file),
-    );
+    let restored = dev.dump_and_restore();
 
     assert_eq!(status(&restored, "t"), "approved masked");
     restored.run(&masked_import("t"));

@@ -1,4 +1,3 @@
-use dsgate_tests::sandbox::{self, output_of, postgres_command};
 use dsgate_tests::{Value, json};
 
 use super::{add_filter, add_transform, importing};
@@ -157,16 +156,7 @@ fn rules_are_listed_survive_a_dump_and_can_be_removed() {
                   dsgate.add_load_filter('f', '*', routine => 'is_first(stage.customer)'),
                   dsgate.configure('multisource_mode', 'multi_combine_transformation_with_first')"#,
     );
-    let dump = sandbox::new_directory("dump").join("dev.dump");
-    output_of(
-        postgres_command("pg_dump").args(["-Fc", "-d", &warehouse.dev.conninfo(), "-f"]).arg(&dump),
-    );
-    let restored = warehouse.dev.cluster.create_database("restored");
-    output_of(
-        postgres_command("pg_restore")
-            .args(["--exit-on-error", "-d", &restored.conninfo()])
-            .arg(&dump),
-    );
+    let restored = warehouse.dev.dump_and_restore();
 
     let action = import_with(json!({"parameters": {"who": "Zoe"}}));
     restored.run(&action);

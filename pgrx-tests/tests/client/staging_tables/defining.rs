@@ -1,5 +1,3 @@
-use dsgate_tests::sandbox::{new_directory, output_of, postgres_command};
-
 use super::*;
 
 #[test]
@@ -153,16 +151,7 @@ fn definitions_and_parameters_survive_a_dump() {
         "SELECT dsgate.set_parameter('Crm', 'land', 'AT', 'test'), dsgate.use_value_file('Crm', 'test'); {}; {FULL}",
         adding("general_subset => 'country = #Crm.land#'")
     ));
-    let (restored, dump) =
-        (warehouse.dev.cluster.create_database("restored"), new_directory("dump").join("dump"));
-    output_of(
-        postgres_command("pg_dump").args(["-Fc", "-d", &warehouse.dev.conninfo(), "-f"]).arg(&dump),
-    );
-    output_of(
-        postgres_command("pg_restore")
-            .args(["--exit-on-error", "-d", &restored.conninfo()])
-            .arg(&dump),
-    );
+    let restored = warehouse.dev.dump_and_restore();
     assert_eq!(
         restored.table("dsgate.staging_tables"),
         warehouse.dev.table("dsgate.staging_tables")
