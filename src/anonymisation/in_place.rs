@@ -129,7 +129,7 @@ fn masked_rows(table: &Table, masks: &Masks) -> Result<Spool> {
     // A row that a policy hid would be lost.
     let select = format!("SELECT * FROM {}", table.own_rows_sql());
     let query = with_settings(&[("row_security", "off")], || Query::plan(&select, None))?;
-    let raw = LocalRows::before_masks(query, masks)?;
+    let raw = LocalRows::before_masks(query, masks);
     let mut rows = MaskedRows::new(Box::new(raw), table, masks)?;
     let (spool, mut batch) = (Spool::spilling(rows.fields()), Batch::default());
     while rows.next_batch(&mut batch)? {

@@ -8,42 +8,61 @@ use crate::gate::structure::Column;
 use crate::pg::catch;
 use crate::pg::convert::{Converted, Input};
 use crate::pg::cursor::{Cursor, Query};
+use crate::pg::refill::Refill;
 use crate::pg::session::{with_settings, without_temporary_files};
 use crate::pg::tuples::{self, Spool};
 use crate::pipeline::{Key, Masks, probe};
 use crate::wire::{Batch, Rows};
 
-/// The result of a SELECT here, run as the caller.
-pub struct LocalRows {
+/// The result of a SELECT here, run as the caller once its rows are asked for.
+pub struct LocalRows<'a> {
     query: Query,
-    cursor: Cursor,
-    first: Option<Batch>,
+    cursor: Option<Cursor>,
+    refill: Option<Refill<'a>>,
     /// Whether the rows hold values that must not reach the disk.
     is_raw: bool,
 }
 
-impl LocalRows {
-    /// Fetches ahead, so that a function which reads the target sees it before it is emptied.
+impl<'a> LocalRows<'a> {
     pub fn start(query: Query) -> Self {
-        let (mut cursor, mut first) = (query.open(), Batch::default());
-        cursor.fill(&mut first);
-        Self { query, cursor, first: Some(first), is_raw: false }
+        Self { query, cursor: None, refill: None, is_raw: false }
     }
 
     /// The same for rows to which `masks` are yet to be applied.
-    pub fn before_masks(query: Query, masks: &Masks) -> Result<Self> {
-        if masks.is_empty() {
-            return Ok(Self::start(query));
-        }
-        let rows = in_memory_only(|| Self::start(query)).map_err(|error| masks.conceal(error))?;
-        Ok(Self { is_raw: true, ..rows })
+    pub fn before_masks(query: Query, masks: &Masks) -> Self {
+        Self { is_raw: !masks.is_empty(), ..Self::start(query) }
+    }
+
+    /// With `refill`, the query's spool is filled as the query goes.
+    pub fn refilled(self, refill: Option<Refill<'a>>) -> Self {
+        Self { refill, ..self }
+    }
+}
+
+impl Rows for LocalRows<'_> {
+    fn fields(&self) -> &[Field] {
+        self.query.fields()
+    }
+
+    fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
+        batch.clear();
+        in_memory_if(self.is_raw, || {
+            let cursor = self.cursor.get_or_insert_with(|| self.query.open());
+            match &mut self.refill {
+                Some(refill) => refill.fill(cursor, batch),
+                None => Ok(cursor.fill(batch)),
+            }
+        })
     }
 }
 
 /// PostgreSQL gathers a function's rows, or sorts, in a temporary file once they pass `work_mem`.
-pub fn in_memory_only<T>(work: impl FnOnce() -> T) -> Result<T> {
+fn in_memory_if<T>(is_raw: bool, work: impl FnOnce() -> Result<T>) -> Result<T> {
     const TEMPORARY_FILE_LIMIT: SqlState = SqlState(*b"53400");
-    catch(|| without_temporary_files(|| Ok(work()))).map_err(|mut error| {
+    if !is_raw {
+        return work();
+    }
+    catch(|| without_temporary_files(work)).map_err(|mut error| {
         if error.state == TEMPORARY_FILE_LIMIT {
             error.message =
                 "raw rows may not go to a temporary file, and need a work_mem above 1GB".into();
@@ -52,20 +71,15 @@ pub fn in_memory_only<T>(work: impl FnOnce() -> T) -> Result<T> {
     })
 }
 
-impl Rows for LocalRows {
-    fn fields(&self) -> &[Field] {
-        self.query.fields()
-    }
-
-    fn next_batch(&mut self, batch: &mut Batch) -> Result<bool> {
-        batch.clear();
-        match self.first.take() {
-            Some(first) => *batch = first,
-            None if self.is_raw => drop(in_memory_only(|| self.cursor.fill(batch))?),
-            None => drop(self.cursor.fill(batch)),
+/// All of `rows`. Past `work_mem` they go to a temporary file, unless they await `masks`.
+pub fn gathered(rows: &mut dyn Rows, masks: &Masks) -> Result<Spool> {
+    in_memory_if(!masks.is_empty(), || {
+        let (spool, mut batch) = (Spool::spilling(rows.fields()), Batch::default());
+        while rows.next_batch(&mut batch)? {
+            spool.add(&mut batch);
         }
-        Ok(!batch.is_empty())
-    }
+        Ok(spool)
+    })
 }
 
 /// Rows whose errors pass through a function.

@@ -1,6 +1,7 @@
 //! The original imports.
 
 pub mod code;
+mod local;
 mod looping;
 pub mod pipeline;
 pub mod records;
@@ -19,7 +20,6 @@ use crate::load::batches::SmallBatches;
 use crate::load::local::MaskedRows;
 use crate::load::snowflake::in_account;
 use crate::load::{Load, Loaded, Mapping, Target};
-use crate::pg::cursor::Query;
 use crate::pipeline::Masks;
 use crate::wire::Rows;
 use pipeline::Pipeline;
@@ -215,33 +215,5 @@ impl Job<'_> {
             masked_columns: masks.columns(),
             ..Outcome::default()
         })
-    }
-
-    /// Such code would find none of the rows that it was to keep.
-    fn refuse_reading_emptied(&self, query: &Query) -> Result<()> {
-        let is_read = |(table, _): &&(Table, Masks)| {
-            self.emptied && table.origins.iter().flatten().any(|origin| query.reads(origin.table))
-        };
-        self.targets.iter().find(is_read).map_or(Ok(()), |(table, _)| {
-            Err(action::invalid(
-                &format!("$.code reads {}, which its loop empties first", table.name),
-                "Join the loop's rows in the code, or load another table.",
-            )
-            .quoting_no_value())
-        })
-    }
-
-    /// Loads the result of a query in this database.
-    fn load_local(&self, sql: &str) -> Result<Outcome> {
-        use crate::load::local::LocalRows;
-        self.pipeline.inspect(|pipeline| pipeline.note_source_sql(sql));
-        if self.only_validates() {
-            return self.check(Query::plan(sql, None)?.fields());
-        }
-        let target = self.lock_target()?;
-        let query = Query::plan(sql, None)?;
-        self.refuse_reading_emptied(&query)?;
-        let rows = LocalRows::before_masks(query, self.any_masks()?)?;
-        self.load(&target, Box::new(rows))
     }
 }

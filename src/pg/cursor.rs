@@ -67,11 +67,6 @@ impl Query {
         &self.fields
     }
 
-    pub fn reads(&self, relation: u32) -> bool {
-        // SAFETY: the planner lists the OIDs of all relations that the plan depends on.
-        unsafe { pg_sys::list_member_oid((*self.plan).relationOids, relation.into()) }
-    }
-
     /// Starts the query on a snapshot that sees this transaction's work so far.
     pub fn open(&self) -> Cursor {
         let memory = in_memory(self.memory, new_memory);
@@ -172,6 +167,11 @@ impl Cursor {
             Ok(batch.byte_count() < limit)
         });
         batch.len() > before
+    }
+
+    /// Null once it is closed.
+    pub(super) fn description(&self) -> *mut pg_sys::QueryDesc {
+        self.query
     }
 
     pub(super) fn close(&mut self) {

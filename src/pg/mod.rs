@@ -24,6 +24,8 @@ pub mod locks;
 pub mod parser;
 pub mod process;
 pub mod progress;
+pub mod reads;
+pub mod refill;
 pub mod relation;
 pub mod session;
 pub mod spi;

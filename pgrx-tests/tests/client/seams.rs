@@ -169,15 +169,3 @@ fn a_limit_after_a_subquery_limits_the_code() {
     action["code"] = json!("SELECT id FROM crm.customer WHERE (SELECT true) LIMIT 1");
     assert_eq!(warehouse.dev.run(&action)["rows_processed"], 1);
 }
-
-#[test]
-fn a_loop_does_not_empty_the_table_that_its_code_reads() {
-    let warehouse = importing();
-    let action = import_with(json!({
-        "code": "SELECT * FROM stage.customer WHERE id = ${id}",
-        "attributes": {"Loop Query": "SELECT id FROM stage.customer"},
-        "sources": [{}],
-    }));
-    warehouse.dev.run_error(&action).assert_mentions("which its loop empties first");
-    assert_eq!(loaded(&warehouse), customers::FORMER_ROWS);
-}

@@ -9,14 +9,14 @@ use crate::connection::Connection;
 use crate::dialect::Field;
 use crate::dialect::shape::words;
 use crate::error::Result;
-use crate::load::local::LocalRows;
+use crate::load::local::{LocalRows, gathered};
 use crate::modules::Job;
 use crate::modules::code::Code;
 use crate::pg::json_rows;
 use crate::pg::tuples::Spool;
+use crate::pipeline::Masks;
 use crate::records::find_column;
 use crate::remote::records::{self, Address, Source};
-use crate::wire::Batch;
 
 /// The files of a `file` connection, or the entity sets of an `http` one.
 pub fn tables(connection: &Connection) -> Result<Vec<String>> {
@@ -58,18 +58,15 @@ pub fn look(
         field.name = as_identifier(spelt.unwrap_or(&field.name)).into();
     }
     let name = address::table_name(&job)?;
-    let (lower, spool) = (name.to_ascii_lowercase(), Spool::spilling(&fields(&columns)));
+    let (lower, empty) = (name.to_ascii_lowercase(), Spool::in_memory(&fields(&columns)));
     let names = table_names(&name, &lower);
-    let fields = code.plan_over(&spool, &names)?.fields().to_vec();
-    let mut objects = Vec::new();
-    if limit > 0 {
-        let (mut rows, mut batch) = (source.rows(columns, false)?, Batch::default());
-        while rows.next_batch(&mut batch)? {
-            spool.add(&mut batch);
-        }
-        let query = code.limited(limit).plan_over(&spool, &names)?;
-        objects = json_rows::first(Box::new(LocalRows::start(query)), limit)?;
+    let fields = code.plan_over(&empty, &names)?.fields().to_vec();
+    if limit == 0 {
+        return Ok((fields, Vec::new()));
     }
+    let spool = gathered(&mut *source.rows(columns, false)?, &Masks::default())?;
+    let query = code.limited(limit).plan_over(&spool, &names)?;
+    let objects = json_rows::first(Box::new(LocalRows::start(query)), limit)?;
     spool.close();
     Ok((fields, objects))
 }

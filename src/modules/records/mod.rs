@@ -16,14 +16,19 @@ use crate::action::parameters::{Value, references};
 use crate::connection::{Connection, Driver};
 use crate::dialect::{DataType, Field, Fragment, Type, list};
 use crate::error::Result;
-use crate::load::local::{LocalRows, MapErrors, in_memory_only};
+use crate::load::batches::Ahead;
+use crate::load::local::{LocalRows, MapErrors, gathered};
+use crate::pg::refill::Refill;
 use crate::pg::tuples::{self, Spool};
 use crate::pg::{self, parser};
 use crate::records::stem;
 use crate::remote::records::{self, Address, Source};
-use crate::wire::{Batch, Rows};
+use crate::wire::Rows;
 
 const RESPONSE: &str = "ws_response";
+/// So much of a source is read before its code is planned, for an idea of its size.
+const SAMPLE_BYTES: usize = 2 << 20;
+const UNSEEN_FACTOR: usize = 100;
 
 /// DsModRemote on a `file` or `http` connection.
 pub fn remote(job: &Job<'_>, connection: &Connection) -> Result<Outcome> {
@@ -124,8 +129,8 @@ fn table_names<'a>(name: &'a str, lower: &'a str) -> Vec<&'a str> {
     forms(name).into_iter().chain(forms(lower)).filter(is_new).collect()
 }
 
-/// Loads the result of `code`, which reads the rows of `start` under any of `names`. They are all
-/// gathered first, since the code may sort them, group them or read them twice.
+/// Loads the result of `code`, which reads the rows of `start` under any of `names`. They are
+/// gathered first only if its plan needs them more than once.
 fn query(
     job: &Job<'_>,
     code: &Code<'_>,
@@ -133,27 +138,28 @@ fn query(
     fields: &[Field],
     start: impl FnOnce() -> Result<Box<dyn Rows>>,
 ) -> Result<Outcome> {
-    let masks = job.any_masks()?;
-    let new_spool = || Spool::spilling(fields);
-    let spool = if masks.is_empty() { new_spool() } else { in_memory_only(new_spool)? };
+    let mut spool = Spool::in_memory(fields);
     let query = code.plan_over(&spool, names)?;
     if job.only_validates() {
         return validated(job, query.fields());
     }
-    job.refuse_reading_emptied(&query)?;
-    let target = job.lock_target()?;
-    let gather = || {
-        let (mut rows, mut batch) = (start()?, Batch::default());
-        while rows.next_batch(&mut batch)? {
-            spool.add(&mut batch);
-        }
-        Ok(())
+    let (target, masks) = (job.lock_target()?, job.any_masks()?);
+    let conceal = |error| masks.conceal(error);
+    let mut rows =
+        Ahead::by(SAMPLE_BYTES, Box::new(MapErrors(start().map_err(conceal)?, conceal)))?;
+    // Taken for many, the rows are the side of a join that passes by instead of being held.
+    let expected = rows.fetched_rows() * if rows.is_complete { 1 } else { UNSEEN_FACTOR };
+    spool.expect(expected);
+    let refill = if Refill::suits(&code.plan_over(&spool, names)?) {
+        Some(Refill::new(&spool, Box::new(rows)))
+    } else {
+        std::mem::replace(&mut spool, gathered(&mut rows, masks)?).close();
+        spool.expect(expected);
+        None
     };
-    let on_source = |error| masks.conceal(error);
-    if masks.is_empty() { gather() } else { in_memory_only(gather).flatten() }
-        .map_err(on_source)?;
-    let rows = LocalRows::before_masks(query, masks)?;
-    let outcome = job.load(&target, Box::new(MapErrors(Box::new(rows), on_source)))?;
+    let plan =
+        || Ok(LocalRows::before_masks(code.plan_over(&spool, names)?, masks).refilled(refill));
+    let outcome = job.load_result(&target, plan)?;
     spool.close();
     Ok(outcome)
 }

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use dsgate_tests::{json, sandbox};
+use dsgate_tests::{Value, json, sandbox};
 
 use super::{Site, action};
 
@@ -94,20 +94,61 @@ fn code_picks_renames_filters_and_groups() {
         .assert_mentions("\"orders.csv\"");
 }
 
+/// An action over a file with the numbers up to `count` in the column `n`.
+fn over_numbers(site: &Site, count: u32, code: &str) -> Value {
+    let numbers: String = (1..=count).map(|n| format!("{n}\n")).collect();
+    site.file("a.csv", format!("n\n{numbers}"), json!({"code": code}))
+}
+
 #[test]
-fn code_sees_all_rows_at_once_although_they_outgrow_work_mem() {
+fn code_that_reads_its_source_once_gets_the_rows_as_they_arrive() {
+    let site = Site::new("total bigint");
+    site.db.execute(
+        "SET work_mem = '64kB'; SET temp_file_limit = 0;
+         CREATE TABLE few AS SELECT generate_series(1, 150000, 50000) AS n; ANALYZE few",
+    );
+    for (code, total) in [
+        ("SELECT sum(n) AS total FROM a", "11250075000"),
+        ("SELECT n + 1 AS total FROM a WHERE n = 150000", "150001"),
+        ("SELECT sum(n) AS total FROM a JOIN few USING (n)", "150003"),
+        ("SELECT count(*) AS total FROM a WHERE n NOT IN (TABLE few)", "149997"),
+        ("SELECT n + 1 AS total FROM a LIMIT 1", "2"),
+    ] {
+        assert_eq!(site.load(&over_numbers(&site, 150_000, code)), [total], "{code}");
+    }
+
+    site.mask("total", "-total");
+    let held = "(SELECT sum(total_bytes) FROM pg_backend_memory_contexts WHERE n > 0)";
+    let mut load = over_numbers(
+        &site,
+        400_000,
+        &format!("SELECT {held} AS total FROM a WHERE n % 400000 IN (0, 1)"),
+    );
+    load["doAnonymize"] = json!("Y");
+    site.load(&load);
+    assert_eq!(site.db.value("SELECT count(*), max(total) - min(total) < 2e6 FROM t"), "2|t");
+
+    let late_fault = format!("n\n{}x,y\n", "1\n".repeat(150_000));
+    load = site.file("a.csv", late_fault, json!({"code": "SELECT n AS total FROM a WHERE n < 0"}));
+    site.refuse(&load).assert_mentions("line 150002");
+}
+
+#[test]
+fn code_that_reads_its_source_twice_has_it_gathered() {
     let site = Site::new("total bigint");
     site.db.execute("SET work_mem = '64kB'");
-    let content: String = (1..=50_000).map(|n| format!("{n}\n")).collect();
-    let sum = json!({"code": "SELECT sum(n) AS total FROM a"});
-    let mut load = site.file("a.csv", format!("n\n{content}"), sum);
-    assert_eq!(site.load(&load), ["1250025000"]);
+    let again =
+        "SELECT sum((SELECT count(*) FROM a WHERE n > g)) AS total FROM generate_series(1, 2) g";
+    assert_eq!(site.load(&over_numbers(&site, 50_000, again)), ["99997"]);
+    let twice = "SELECT sum(n) + (SELECT max(n) FROM a) AS total FROM a";
+    let mut load = over_numbers(&site, 50_000, twice);
+    assert_eq!(site.load(&load), ["1250075000"]);
 
     site.mask("total", "-total");
     site.db.execute("SET temp_file_limit = 0");
     site.refuse(&load).assert_mentions("temp_file_limit");
     load["doAnonymize"] = json!("Y");
-    assert_eq!(site.load(&load), ["-1250025000"], "raw rows stay in memory");
+    assert_eq!(site.load(&load), ["-1250075000"], "raw rows stay in memory");
     assert!(site.db.take_notices().iter().all(|notice| notice.severity == "NOTICE"));
 }
 

@@ -3,6 +3,7 @@
 mod csv;
 mod files;
 mod json;
+mod own_target;
 mod pipeline;
 mod sap;
 mod staging;
