@@ -10,6 +10,7 @@ import base64
 import gzip
 import hashlib
 import json
+import ssl
 import sys
 import threading
 import time
@@ -81,8 +82,8 @@ class Account:
     faults: list[Json] = field(default_factory=list)
     by_handle: dict[str, Statement] = field(default_factory=dict)
     by_request_id: dict[str, Statement] = field(default_factory=dict)
-    # The statements that were run, those that were cancelled, and every cell that was given out.
-    log: dict[str, list[Any]] = field(default_factory=lambda: {"statements": [], "cancelled": [], "cells": []})
+    # The statements that were run, their bound values, those that were cancelled, and every cell given out.
+    log: dict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
     # Results that the fault "copies" has made, so that a benchmark does not measure this process.
     kept: dict[str, Statement] = field(default_factory=dict)
 
@@ -99,6 +100,7 @@ class Account:
         sql, bindings = request["statement"], request.get("bindings", {})
         values = [bindings[str(number + 1)]["value"] for number in range(len(bindings))]
         self.log["statements"].append(sql)
+        self.log["values"] += values
         for other in fault.get("before", []):
             self.engine.run(other, [], None, None)
         if "hang" in fault:
@@ -126,6 +128,8 @@ class Account:
         self.engine.has_time_travel = order.get("time_travel", self.engine.has_time_travel)
         if "faults" in order:
             self.faults = order["faults"]
+        if "https" in order:
+            return serve_https(*order["https"])
         if "log" in order:
             return self.log[order["log"]]
         if "unused_faults" in order:
@@ -250,6 +254,16 @@ class Handler(BaseHTTPRequestHandler):
         headers = {"Content-Encoding": "gzip", "Content-Length": str(len(body))}
         self.close_connection |= "cut" in fault
         self.send(200, body[: len(body) // 2] if "cut" in fault else body, headers)
+
+
+def serve_https(certificate: str, key: str) -> int:
+    """The same service on another port, which it returns."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate, key)
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.socket = context.wrap_socket(server.socket, server_side=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    return server.server_port
 
 
 if __name__ == "__main__":

@@ -156,7 +156,7 @@ impl Snowflake {
         assert_eq!(self.control(json!({"unused_faults": true})), json!([]));
     }
 
-    /// Those entries of the log `statements`, `cancelled` or `cells` that hold `part`.
+    /// Those entries of the log `statements`, `values`, `cancelled` or `cells` that hold `part`.
     pub fn logged(&self, log: &str, part: &str) -> Vec<String> {
         let entries: Vec<String> =
             serde_json::from_value(self.control(json!({"log": log}))).unwrap();

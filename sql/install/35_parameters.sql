@@ -3,7 +3,8 @@ CREATE TABLE dsgate.parameter_values (
     name text NOT NULL,
     value_file text,
     value text NOT NULL,
-    secret boolean NOT NULL
+    secret boolean NOT NULL,
+    by_superuser boolean NOT NULL
 );
 CREATE UNIQUE INDEX parameter_values_key
     ON dsgate.parameter_values (lower(set_name), lower(name), lower(coalesce(value_file, '')));
@@ -25,7 +26,8 @@ SELECT v.set_name, v.name, v.value_file,
        v.secret,
        coalesce(v.value_file, '') = coalesce(
            (SELECT o.value_file FROM dsgate.parameter_values o
-            WHERE (o.set_name, o.name, o.value_file) = (v.set_name, v.name, c.value_file)), '') AS in_effect
+            WHERE (o.set_name, o.name, o.value_file) = (v.set_name, v.name, c.value_file)), '') AS in_effect,
+       v.by_superuser
 FROM dsgate.parameter_values v LEFT JOIN dsgate.value_file_choices c USING (set_name);
 COMMENT ON VIEW dsgate.parameters IS 'Every default (value_file is NULL) and every value in a value file. Secrets are hidden.';
 

@@ -5,7 +5,7 @@ COMMENT ON FUNCTION dsgate.copy_table IS 'Makes one table a copy of production''
 CREATE FUNCTION dsgate.plan_environment(
     source text, schemas text[] DEFAULT NULL, include text[] DEFAULT NULL, exclude text[] DEFAULT NULL,
     anonymize boolean DEFAULT NULL, on_mismatch text DEFAULT 'error', create_missing boolean DEFAULT false,
-    resume boolean DEFAULT false, snapshot text DEFAULT 'group', jobs integer DEFAULT 2, target text DEFAULT NULL)
+    resume boolean DEFAULT false, snapshot text DEFAULT 'group', jobs integer DEFAULT NULL, target text DEFAULT NULL)
     RETURNS TABLE (target text, action text, reason text, detail text, key_group integer, estimated_rows bigint,
                    estimated_bytes bigint, anonymized_columns text[], filter text, fix_sql text)
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_plan_environment';
@@ -14,7 +14,7 @@ COMMENT ON FUNCTION dsgate.plan_environment IS 'Says what copy_environment would
 CREATE PROCEDURE dsgate.copy_environment(
     source text, schemas text[] DEFAULT NULL, include text[] DEFAULT NULL, exclude text[] DEFAULT NULL,
     anonymize boolean DEFAULT NULL, on_mismatch text DEFAULT 'error', create_missing boolean DEFAULT false,
-    resume boolean DEFAULT false, snapshot text DEFAULT 'group', jobs integer DEFAULT 2, target text DEFAULT NULL)
+    resume boolean DEFAULT false, snapshot text DEFAULT 'group', jobs integer DEFAULT NULL, target text DEFAULT NULL)
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_copy_environment';
 COMMENT ON PROCEDURE dsgate.copy_environment IS
     'Makes the selected tables copies of production''s. It commits each table, or each group joined by foreign keys.';

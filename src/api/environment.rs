@@ -47,12 +47,13 @@ fn selection(call: &Call) -> Result<Selection> {
 
 fn options(call: &Call) -> Result<Options> {
     let snapshot: String = call.required(8, "snapshot")?;
+    let target: Option<String> = call.optional(10)?;
     Ok(Options {
         create_missing: call.required(6, "create_missing")?,
         resume: call.required(7, "resume")?,
         shares_snapshot: choose("snapshot", &snapshot, &[("group", false), ("shared", true)])?,
-        jobs: jobs::count(call.required(9, "jobs")?)?,
-        target: call.optional(10)?,
+        jobs: jobs::count(call.optional(9)?.unwrap_or(if target.is_some() { 1 } else { 2 }))?,
+        target,
     })
 }
 

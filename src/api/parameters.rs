@@ -69,6 +69,6 @@ fn resolve(call: &Call) -> Result<String> {
     let template: String = call.required(0, "template")?;
     unlogged(|| {
         let parameters = values::of_action(&action_text(call, 1)?, parameters::stored())?;
-        parameters.without_secrets().resolve(&template, *context, "template")
+        parameters.resolve(&template, *context, "template")
     })
 }

@@ -5,8 +5,9 @@ use crate::action::parameters::{Context, Parameters, references};
 use crate::connection::{Connection, ConnectionId, Driver, Login, Options, Place, snowflake};
 use crate::dialect::{find_name, ident, suggest};
 use crate::error::{Error, Result, SqlState};
+use crate::pg::foreign::{self, OptionList};
 use crate::pg::session::{self, Role};
-use crate::pg::{foreign, parser, spi};
+use crate::pg::{catch, parser, spi};
 
 /// Checks options as they are set.
 pub fn validate(given: &[(String, String)], place: Option<Place>) -> Result<()> {
@@ -61,22 +62,22 @@ fn require_admin(option: &str) -> Result<()> {
 }
 
 /// The options with their parameters filled in.
-fn resolved(given: &[(String, String)], parameters: &Parameters) -> Result<Vec<(String, String)>> {
-    let resolve = |(name, value): &(String, String)| {
-        let Some(context) = Options::context_of(name, value) else {
-            return Ok((name.clone(), value.clone()));
+fn resolved(
+    given: &[(String, String)],
+    parameters: &Parameters,
+    is_superusers_server: bool,
+) -> Result<OptionList> {
+    let resolve = |(name, written): &(String, String)| {
+        let Some(context) = Options::context_of(name, written) else {
+            return Ok((name.clone(), written.clone()));
         };
         let what = format!("option \"{name}\"");
-        // Such a value could send the mapping's password to another host.
-        let own = references(value).find(|reference| parameters.has_own(reference.name));
-        if let Some(own) = own.filter(|_| !Role::current().is_superuser()) {
-            return Err(Error::new(
-                SqlState::INSUFFICIENT_PRIVILEGE,
-                format!("{what}: only a superuser's run may give {} a value of its own", own.name),
-            )
-            .with_hint("Keep the value in a value file, and choose that with valueFiles."));
+        let value = parameters.resolve(written, context, &what)?;
+        let needs_superuser = Options::leads_for_superuser(name, is_superusers_server);
+        for reference in references(written) {
+            require_trusted(reference.name, parameters, needs_superuser)
+                .map_err(|error| error.about(&what))?;
         }
-        let value = parameters.resolve(value, context, &what)?;
         if context == Context::Plain && references(&value).next().is_some() {
             return Err(Error::new(
                 SqlState::INVALID_PARAMETER,
@@ -87,6 +88,25 @@ fn resolved(given: &[(String, String)], parameters: &Parameters) -> Result<Vec<(
         Ok((name.clone(), value))
     };
     given.iter().map(resolve).collect()
+}
+
+/// A parameter must not let anybody change a connection that they could not alter. They could send
+/// the mapping's password to another host, or read the database server's files.
+fn require_trusted(name: &str, parameters: &Parameters, needs_superuser: bool) -> Result<()> {
+    let refuse = |message: String, hint| {
+        Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message).with_hint(hint))
+    };
+    match parameters.has_own(name) {
+        true if !Role::current().is_superuser() => refuse(
+            format!("only a superuser's run may give {name} a value of its own"),
+            "Keep the value in a value file, and choose that with valueFiles.",
+        ),
+        false if needs_superuser && !parameters.is_set_by_superuser(name)? => refuse(
+            format!("the value of {name} was not set by a superuser"),
+            "It chooses a file or a host for one. A superuser sets it with dsgate.set_parameter.",
+        ),
+        _ => Ok(()),
+    }
 }
 
 /// The connection, if the caller has USAGE on it.
@@ -109,17 +129,24 @@ pub fn find_for(id: &ConnectionId, parameters: &Parameters) -> Result<Connection
         )
         .with_hint(format!("Its owner can allow it: {grant}.")));
     }
+    let owned_by_superuser = server.owner.is_superuser();
     let options = match server.wrapper.as_str() {
-        "dsgate" => resolved(&server.options, parameters).and_then(|given| Options::parse(&given, Place::Server)),
+        "dsgate" => resolved(&server.options, parameters, owned_by_superuser)
+            .and_then(|given| Options::parse(&given, Place::Server)),
         "postgres_fdw" => Options::adopt(&server.options, Place::Server),
-        other => Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("dsgate cannot use a server of {other}"))
-            .with_hint("Create foreign tables on it, and read them through a dsgate server with driver 'local'.")),
+        other => {
+            let message = format!("dsgate cannot use a server of {other}");
+            Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message).with_hint(
+                "Create foreign tables on it, and read them through a dsgate server \
+                 with driver 'local'.",
+            ))
+        }
     };
     Ok(Connection {
         options: options.map_err(|error| error.about(format!("server {}", server.name)))?,
         parameters: (server.wrapper == "dsgate").then(|| parameters.clone()),
         oid: server.oid,
-        owned_by_superuser: server.owner.is_superuser(),
+        owned_by_superuser,
         name: server.name,
     })
 }
@@ -147,13 +174,16 @@ fn named(id: &ConnectionId) -> Result<foreign::Server> {
 }
 
 fn mapping(connection: &Connection) -> Result<Options> {
-    let given = crate::pg::catch(|| Ok::<_, Error>(foreign::mapping_options(connection.oid))).map_err(|error| {
+    let explain = |error: Error| {
         let (role, server) = (ident(&Role::current().name()), ident(&connection.name));
-        let create = format!("CREATE USER MAPPING FOR {role} SERVER {server} OPTIONS (user '...', password '...')");
-        error.about(format!("server {}", connection.name)).with_hint(format!("Add one: {create}."))
-    })?;
+        error.about(format!("server {}", connection.name)).with_hint(format!(
+            "Add one: CREATE USER MAPPING FOR {role} SERVER {server} \
+             OPTIONS (user '...', password '...')."
+        ))
+    };
+    let given = catch(|| Ok(foreign::mapping_options(connection.oid))).map_err(explain)?;
     let given = match &connection.parameters {
-        Some(parameters) => resolved(&given, parameters)
+        Some(parameters) => resolved(&given, parameters, connection.owned_by_superuser)
             .map_err(|error| error.about(format!("user mapping for server {}", connection.name)))?,
         None => given,
     };

@@ -4,6 +4,7 @@ use crate::action::parameters::{Parameters, Stored, is_name, looks_secret};
 use crate::action::s2px;
 use crate::dialect::{same_name, suggest};
 use crate::error::{Error, Result, SqlState};
+use crate::pg::session::Role;
 use crate::pg::{self, spi};
 
 const LONGEST_NAME: usize = 128;
@@ -79,9 +80,10 @@ pub fn set(
     }
     let secret = secret.or(was_secret).unwrap_or_else(|| looks_secret(name));
     spi::own::<()>(
-        "INSERT INTO dsgate.parameter_values VALUES ($1, $2, $3, $4, $5::bool)
-         ON CONFLICT (lower(set_name), lower(name), lower(coalesce(value_file, ''))) DO UPDATE SET value = excluded.value",
-        &[&set, &name, &value_file, &value, &secret],
+        "INSERT INTO dsgate.parameter_values VALUES ($1, $2, $3, $4, $5::bool, $6::bool)
+         ON CONFLICT (lower(set_name), lower(name), lower(coalesce(value_file, '')))
+         DO UPDATE SET value = excluded.value, by_superuser = excluded.by_superuser",
+        &[&set, &name, &value_file, &value, &secret, &Role::current().is_superuser()],
     )?;
     spi::own::<()>(
         "UPDATE dsgate.parameter_values SET secret = true WHERE (set_name, name) = ($1, $2) AND $3::bool AND NOT secret",

@@ -40,6 +40,8 @@ enum Takes {
     Duration,
     OneOf(&'static [&'static str]),
     Reasons,
+    /// The names of parameters, which are not filled in.
+    Parameters,
 }
 
 struct Spec {
@@ -127,6 +129,7 @@ const SPECS: &[Spec] = &[
     of(WEB, "retries", Takes::Number(0, 20)),
     of(WEB, "proxy", Takes::Url),
     of(HTTP, "other_hosts", Takes::Urls),
+    of(HTTP, "secrets", Takes::Parameters),
     of(HTTP, "token_header", Takes::Text),
     of(HTTP, "next_link", Takes::Member),
     of(HTTP, "next_parameter", Takes::Text),
@@ -146,6 +149,7 @@ const SPECS: &[Spec] = &[
     of(SNOWFLAKE, "database", Takes::Text),
     of(SNOWFLAKE, "warehouse", Takes::Text),
     of(SNOWFLAKE, "role", Takes::Text),
+    of(SNOWFLAKE, "nanoseconds", Takes::OneOf(&["error", "drop"])),
     mapping("private_key", Takes::Secret),
     mapping("private_key_file", Takes::Path),
     mapping("private_key_passphrase", Takes::Secret),
@@ -214,11 +218,21 @@ impl Options {
             Takes::Secret => {
                 (value.starts_with('#') && is_reference(value)).then_some(Context::Credential)
             }
+            Takes::Parameters => None,
             // These decide who may set the other options.
             _ if ["driver", "password_required"].contains(&spec.name) => None,
             _ if spec.name == "ready_query" => Some(Context::Sql),
             _ => Some(Context::Plain),
         }
+    }
+
+    /// Whether the option chooses a file or a host on a superuser's behalf.
+    pub fn leads_for_superuser(name: &str, is_superusers_server: bool) -> bool {
+        spec_of(name).is_some_and(|spec| match spec.takes {
+            Takes::Path | Takes::Directory | Takes::Url | Takes::Urls => true,
+            _ if spec.name == "account" => true,
+            _ => is_superusers_server && ["host", "hostaddr", "port"].contains(&spec.name),
+        })
     }
 
     fn specs(&self) -> impl Iterator<Item = &'static Spec> {
@@ -230,7 +244,7 @@ impl Options {
         let lends = |spec: &&Spec| match spec.takes {
             Takes::Path => (spec.name, self.get(spec.name)) != ("sslrootcert", Some("system")),
             _ if spec.name == "driver" => self.driver().needs_superuser(),
-            Takes::Directory | Takes::Url | Takes::Urls => true,
+            Takes::Directory | Takes::Url | Takes::Urls | Takes::Parameters => true,
             _ => spec.name == "password_required" && self.flag(spec.name) == Some(false),
         };
         self.specs().find(lends).map(|spec| spec.name)
@@ -347,6 +361,10 @@ fn clean(spec: &Spec, given: &str) -> Result<String> {
             parse_duration(value).is_some(),
             "Write a time like 500ms, 30s or 5min. A bare number is seconds, and 0 is no limit."
                 .into(),
+        ),
+        Takes::Parameters => (
+            items(value).all(|name| is_reference(&format!("#{}#", name.trim_matches('#')))),
+            "Write names like Shop.api_key, with commas between.".into(),
         ),
         Takes::Reasons => {
             let known: Vec<String> = Reason::ALL

@@ -4,18 +4,19 @@
 use std::time::Instant;
 
 use super::copy::{self, Copied};
+use super::filters::{Filter, Filters};
 use super::plan::{ALREADY_COPIED, MISSING_HERE};
 use super::refresh::Planned;
 use super::report::Tally;
 use super::{OnMismatch, Options, Selection, Source, columns, refuse_on_production};
 use crate::action::LoadMode;
-use crate::catalog::listing::Listed;
+use crate::catalog::listing::{self, Listed};
 use crate::catalog::rules::RuleBook;
 use crate::catalog::tables::Table;
-use crate::catalog::{connections, refreshes};
+use crate::catalog::{connections, copy_filters, refreshes};
 use crate::connection::{Connection, ConnectionId, Driver};
 use crate::dialect::snowflake::TablePath;
-use crate::dialect::{TableName, TableRef, ident};
+use crate::dialect::{Fragment, TableName, TableRef, ident};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::gate::{Reason, Stop};
@@ -39,6 +40,8 @@ pub struct Refresh<'a> {
     /// Production's database, if it lies in the target's account.
     neighbour: Option<String>,
     rules: Option<RuleBook>,
+    /// Those of this database's tables that lose rows.
+    filters: Vec<(TableName, Filter)>,
     steps: Vec<Step>,
 }
 
@@ -58,6 +61,7 @@ enum Way {
 struct Loading {
     table: Table,
     masks: Masks,
+    filter: Option<Fragment>,
     can_clone: bool,
     /// Changes whenever the table would be copied otherwise.
     recipe: String,
@@ -95,6 +99,17 @@ fn listed(tables: &[snowflake::Table]) -> Vec<Listed> {
         .zip(0..)
         .map(|(table, place)| Listed::plain(place, table.path.table.clone()))
         .collect()
+}
+
+fn local_filters(selection: &Selection) -> Result<Vec<(TableName, Filter)>> {
+    let conditions = copy_filters::all()?;
+    if conditions.is_empty() {
+        return Ok(Vec::new());
+    }
+    let references = listing::references()?;
+    let filters = Filters::new(&conditions, &references);
+    let filtered = |table: Listed| filters.of(table.root, &table.name).map(|own| (table.name, own));
+    Ok(listing::tables(&selection.patterns())?.into_iter().filter_map(filtered).collect())
 }
 
 fn partner(name: &TableName, tables: &[snowflake::Table]) -> Result<Option<snowflake::Table>> {
@@ -169,6 +184,12 @@ impl<'a> Refresh<'a> {
                 "Leave snapshot out.",
             ));
         }
+        if options.jobs > 1 {
+            return Err(unsupported(
+                "a target in Snowflake takes one table at a time",
+                "Leave jobs out.",
+            ));
+        }
         if options.create_missing && neighbour.is_none() {
             return Err(unsupported(
                 "create_missing needs production in the target's account",
@@ -181,7 +202,8 @@ impl<'a> Refresh<'a> {
             .transpose()?
             .unwrap_or_default();
         let steps = steps(selection, &base_tables(&target, selection)?, &there)?;
-        Ok(Self { source, options, production, target, neighbour, rules: source.rules()?, steps })
+        let (rules, filters) = (source.rules()?, local_filters(selection)?);
+        Ok(Self { source, options, production, target, neighbour, rules, filters, steps })
     }
 
     fn open(&self) -> Result<Box<dyn Database>> {
@@ -228,6 +250,7 @@ impl<'a> Refresh<'a> {
             .transpose()?
             .unwrap_or_default();
         masks.require_reviewed(&table.name)?;
+        let filter = self.filter_of(&table.name)?;
 
         let columns: Vec<_> = table
             .columns
@@ -238,7 +261,8 @@ impl<'a> Refresh<'a> {
             self.production.name,
             self.target.connection.name,
             here.path.sql(),
-            columns
+            columns,
+            filter.as_ref().map(Fragment::text)
         ])
         .to_string();
         if self.options.resume
@@ -250,8 +274,23 @@ impl<'a> Refresh<'a> {
                 "the refresh that is resumed has copied it".into(),
             ));
         }
-        let can_clone = self.neighbour.is_some() && masks.is_empty() && compared.mismatch.is_none();
-        Ok(Way::Load(Box::new(Loading { table, masks, can_clone, recipe })))
+        let can_clone = self.neighbour.is_some()
+            && masks.is_empty()
+            && filter.is_none()
+            && compared.mismatch.is_none();
+        Ok(Way::Load(Box::new(Loading { table, masks, filter, can_clone, recipe })))
+    }
+
+    /// That of the local table with the same name.
+    fn filter_of(&self, table: &TableName) -> Result<Option<Fragment>> {
+        match TableRef::from(table).find(&self.filters, |(name, _)| name)? {
+            Some((name, filter)) if filter.follows_keys => Err(unsupported(
+                &format!("the copy filter of {name} cannot follow foreign keys into Snowflake"),
+                "Exclude this table, or remove the filters of the tables that it references.",
+            )
+            .with_detail(format!("Its filter is: {}.", filter.description))),
+            found => Ok(found.map(|(_, filter)| Fragment::checked(&filter.sql))),
+        }
     }
 
     fn path_of(&self, step: &Step) -> TablePath {
@@ -264,6 +303,7 @@ impl<'a> Refresh<'a> {
             (row.action, row.reason, row.detail) = match subtransaction(|| self.way(step)) {
                 Ok(Way::Load(loading)) => {
                     row.anonymized_columns = loading.masks.columns();
+                    row.filter = loading.filter.map(|filter| filter.text().into());
                     match step.here {
                         None => ("create", MISSING_HERE, None),
                         Some(_) if loading.can_clone => ("clone", "same_structure", None),
@@ -332,16 +372,12 @@ impl<'a> Refresh<'a> {
         })
     }
 
-    fn load(
-        &self,
-        step: &Step,
-        Loading { table, masks, can_clone, .. }: &Loading,
-    ) -> Result<Copied> {
+    fn load(&self, step: &Step, loading: &Loading) -> Result<Copied> {
         if let (None, Some(there)) = (&step.here, &step.there) {
             self.create(&self.path_of(step), there)?;
         }
         if let (Some(target), Some(database), true) =
-            (SnowflakeTable::of(table), &self.neighbour, can_clone)
+            (SnowflakeTable::of(&loading.table), &self.neighbour, loading.can_clone)
         {
             let ready_query = self.production.ready_query();
             match TableClone::prepare(&target, database, &[], ready_query, true)
@@ -355,7 +391,7 @@ impl<'a> Refresh<'a> {
                 Err(Stop::Failed(error)) => return Err(error),
             }
         }
-        transfer::retrying(|| self.copy(table, masks), Error::is_passing)
+        transfer::retrying(|| self.copy(loading), Error::is_passing)
     }
 
     fn create(&self, path: &TablePath, like: &snowflake::Table) -> Result<()> {
@@ -368,7 +404,7 @@ impl<'a> Refresh<'a> {
         self.target.run(Statement::change(create)).map(drop)
     }
 
-    fn copy(&self, table: &Table, masks: &Masks) -> Result<Copied> {
+    fn copy(&self, Loading { table, masks, filter, .. }: &Loading) -> Result<Copied> {
         let mut session = self.open()?;
         let there = session.open_table(&table.name, false)?;
         let there = there.ok_or_else(|| {
@@ -376,7 +412,7 @@ impl<'a> Refresh<'a> {
         })?;
         copy::require_ready(&mut *session, &there)?;
         let compared = columns::compare(&table.name, &table.columns, &there.columns)?;
-        let order = Order { table, masks, filter: None, ignored: &[] };
+        let order = Order { table, masks, filter: filter.as_ref(), ignored: &[] };
         let transfer = Transfer::of_columns(
             &mut *session,
             there,

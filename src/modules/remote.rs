@@ -8,8 +8,10 @@ use super::{Job, Outcome};
 use crate::action::{self, DataObject, TRUNCATE_BEFORE};
 use crate::catalog::{connections, tables};
 use crate::connection::{Connection, Driver};
+use crate::dialect::snowflake::{SnowflakeType, Zone};
 use crate::dialect::{Field, TableName, ident};
 use crate::error::{Error, Result, SqlState};
+use crate::gate::structure::Column;
 use crate::load::Mapping;
 use crate::load::local::MapErrors;
 use crate::pipeline::{Item, Select};
@@ -133,6 +135,12 @@ fn from_database(
         if error.is_remote() { error.about(format!("source {}", connection.name)) } else { error }
     };
     let mut session = connect(connection).map_err(on_source)?;
+    let keeps_offsets = |column: &Column| {
+        matches!(column.snowflake_type, Some(SnowflakeType::Timestamp(Zone::Stored, _)))
+    };
+    if job.targets.iter().flat_map(|(table, _)| &table.columns).any(keeps_offsets) {
+        session.insist_on_offsets();
+    }
     // Before the source is read, so that it is not kept waiting while this waits for a lock.
     let target = (!job.only_validates()).then(|| job.lock_target()).transpose()?;
     let table = target.as_ref().map_or(&job.only_target()?.0, |target| &target.table);
@@ -141,7 +149,7 @@ fn from_database(
         Some(code) => code.select(&mut *session, &schemas_of(job.action)).map_err(on_source)?,
         None => {
             let source = open_source(&mut *session, only_source(job)?).map_err(on_source)?;
-            let item = |column: &crate::gate::structure::Column| Item {
+            let item = |column: &Column| Item {
                 sql: ident(&column.name),
                 field: Field { name: column.name.clone(), data_type: column.base_type },
             };

@@ -40,6 +40,9 @@ pub trait Database {
     /// Lets the ready masks of the read that has started find their key.
     fn lend_key(&mut self, key: &Key) -> Result<()>;
 
+    /// For a target that would keep a timestamp's offset: to drop one on the way is then an error.
+    fn insist_on_offsets(&mut self) {}
+
     /// What the queries described in this read use, if the database can tell.
     fn relations_read(&mut self, _schemas: &[String]) -> Result<Option<Vec<RelationRead>>> {
         Ok(None)

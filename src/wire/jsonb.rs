@@ -29,6 +29,8 @@ const CONTAINER: u32 = 0x5000_0000;
 const GIVES_END: u32 = 0x8000_0000;
 const END_STRIDE: usize = 32;
 const MOST_BYTES: usize = 0x0fff_ffff;
+/// Each level copies those within it. PostgreSQL's own stack ends before this.
+const MOST_DEPTH: usize = 1 << 16;
 
 impl From<JiterError> for Damaged {
     fn from(_: JiterError) -> Self {
@@ -77,12 +79,12 @@ impl Builder {
             // A value either opens a container, and gives its first child if any, or is complete.
             match next {
                 Some(Peek::Array) => {
-                    self.begin(ARRAY);
+                    self.begin(ARRAY)?;
                     next = json.known_array()?;
                     continue;
                 }
                 Some(Peek::Object) => {
-                    self.begin(OBJECT);
+                    self.begin(OBJECT)?;
                     let key = json.known_object()?.map(|key| self.string(key)).transpose()?;
                     next = key.map(|()| json.peek()).transpose()?;
                     continue;
@@ -108,8 +110,9 @@ impl Builder {
         Ok(json.finish()?)
     }
 
-    fn begin(&mut self, kind: u32) {
+    fn begin(&mut self, kind: u32) -> Result<(), Damaged> {
         self.open.push((kind, self.children.len(), self.bytes.len()));
+        in_range(self.open.len() <= MOST_DEPTH)
     }
 
     /// Makes a child of the bytes from `start`.

@@ -68,6 +68,20 @@ impl Decoding {
         }
     }
 
+    /// Whether PostgreSQL's microseconds would cut the cell short.
+    #[inline]
+    pub fn drops_nanoseconds(self, cell: &str) -> bool {
+        let nanoseconds = || split_offset(cell).0.split_once('.')?.1.get(6..);
+        matches!(self, Self::Time | Self::Timestamp)
+            && nanoseconds().is_some_and(|digits| digits.bytes().any(|digit| digit != b'0'))
+    }
+
+    /// Whether the cell says more than its instant, which is all that a timestamptz holds.
+    pub fn drops_offset(self, cell: &str) -> bool {
+        self == Self::Timestamp
+            && split_offset(cell).1.is_some_and(|biased| biased.parse() != Ok(OFFSET_BIAS))
+    }
+
     /// `None` for a cell that is no value of its type.
     #[inline]
     pub fn encode(self, cell: &str, row: &mut RowEncoder<'_>) -> Option<()> {

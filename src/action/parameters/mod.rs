@@ -48,9 +48,8 @@ pub enum Context {
 }
 
 impl Context {
-    /// Anywhere else a secret could be selected into a table, or reach a server's log.
-    fn takes_secrets(self) -> bool {
-        matches!(self, Self::Url | Self::Header | Self::Json | Self::Xml | Self::Credential)
+    fn is_part_of_request(self) -> bool {
+        matches!(self, Self::Url | Self::Header | Self::Json | Self::Xml)
     }
 }
 
@@ -68,7 +67,8 @@ pub struct Parameters {
     value_files: Vec<(String, String)>,
     /// Each form in which a secret has been written.
     revealed: Rc<RefCell<Vec<String>>>,
-    refuses_secrets: bool,
+    /// The secrets that may stand in a request.
+    sendable: Vec<String>,
 }
 
 impl std::fmt::Debug for Parameters {
@@ -93,13 +93,13 @@ struct Edit {
 impl Parameters {
     /// The store is read at the first reference to a set, if there is one.
     pub fn new(store: Store) -> Self {
-        let (stored, own, value_files, revealed) = Default::default();
-        Self { store, stored, own, value_files, revealed, refuses_secrets: false }
+        let (stored, own, value_files, revealed, sendable) = Default::default();
+        Self { store, stored, own, value_files, revealed, sendable }
     }
 
-    /// For a result that the caller gets to see.
-    pub fn without_secrets(self) -> Self {
-        Self { refuses_secrets: true, ..self }
+    /// For the requests to a service that is entitled to these secrets, each `Set.x` or `#Set.x#`.
+    pub fn sending<'a>(self, secrets: impl Iterator<Item = &'a str>) -> Self {
+        Self { sendable: secrets.map(|name| name.trim_matches('#').into()).collect(), ..self }
     }
 
     /// Gives the run a value of its own, which beats any other of that name.
@@ -190,18 +190,37 @@ impl Parameters {
         let set = self.set(set)?;
         let secret = set.is_secret(parameter)?;
         let value = own.map_or_else(|| set.value(parameter), Ok)?;
-        if secret && (self.refuses_secrets || !context.takes_secrets()) {
-            return Err(Error::new(
-                SqlState::INSUFFICIENT_PRIVILEGE,
-                format!("the secret parameter {name} cannot be used here"),
-            )
-            .with_detail("In SQL, names and plain options it could be shown or logged.")
-            .with_hint("Use it as a password or token, or in a web service's request."));
-        }
         if secret {
+            self.allow_secret(name, context)?;
             self.note_secret(&value);
         }
         Ok(value)
+    }
+
+    fn allow_secret(&self, name: &str, context: Context) -> Result<()> {
+        let is_sendable = self.sendable.iter().any(|sendable| same_name(sendable, name));
+        let (detail, hint) = match context {
+            Context::Credential => return Ok(()),
+            _ if !context.is_part_of_request() => (
+                "In SQL, names and plain options it could be shown or logged.",
+                "Use it as a password or token, or in a web service's request.",
+            ),
+            _ if is_sendable => return Ok(()),
+            _ => (
+                "A secret goes only to the web services that it is meant for.",
+                "A superuser lists it in the option secrets of that service's server.",
+            ),
+        };
+        let message = format!("the secret parameter {name} cannot be used here");
+        Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, message)
+            .with_detail(detail)
+            .with_hint(hint))
+    }
+
+    /// Whether a superuser has stored the value that `Set.x` has in this run.
+    pub fn is_set_by_superuser(&self, name: &str) -> Result<bool> {
+        let Some((set, parameter)) = name.split_once('.') else { return Ok(false) };
+        Ok(self.set(set)?.row_in_effect(parameter).is_some_and(|row| row.by_superuser))
     }
 
     pub(super) fn note_secret(&self, value: &Value) {

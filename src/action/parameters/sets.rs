@@ -14,6 +14,7 @@ pub struct Stored {
     pub value_file: Option<String>,
     pub value: String,
     pub secret: bool,
+    pub by_superuser: bool,
     /// Whether the database uses this value file.
     pub chosen: bool,
 }
@@ -69,9 +70,13 @@ impl<'a> Set<'a> {
         Ok(self.rows_of(parameter).any(|row| row.secret))
     }
 
-    pub fn value(&self, parameter: &str) -> Result<Value> {
+    pub fn row_in_effect(&self, parameter: &str) -> Option<&'a Stored> {
         let in_file = |file| self.rows_of(parameter).find(|row| row.value_file.as_deref() == file);
-        match in_file(self.value_file).or_else(|| in_file(None)) {
+        in_file(self.value_file).or_else(|| in_file(None)).copied()
+    }
+
+    pub fn value(&self, parameter: &str) -> Result<Value> {
+        match self.row_in_effect(parameter) {
             Some(row) => Ok(Value::Text(row.value.clone())),
             None if is_optional(parameter) => Ok(Value::Text(String::new())),
             None => Err(unknown(format!("parameter {}.{parameter} has no value", self.name))

@@ -7,6 +7,7 @@ fn store() -> Result<Vec<Stored>> {
         value_file: file.map(Into::into),
         value: value.into(),
         secret: name == "token",
+        by_superuser: true,
         chosen: file == Some("dev"),
     };
     Ok(vec![
@@ -140,7 +141,7 @@ fn an_unknown_name_is_an_error() {
 
 #[test]
 fn a_secret_stays_out_of_sql_and_errors() {
-    let parameters = parameters();
+    let parameters = parameters().sending(["#crm.Token#"].into_iter());
     for context in [Context::Sql, Context::Plain, Context::FileName, Context::TableName] {
         let error = parameters.resolve("#Crm.token#", context, "text").unwrap_err();
         assert_eq!(error.state, SqlState::INSUFFICIENT_PRIVILEGE);

@@ -10,7 +10,6 @@ use crate::dialect::Field;
 use crate::dialect::shape::words;
 use crate::error::Result;
 use crate::load::local::{LocalRows, gathered};
-use crate::modules::Job;
 use crate::modules::code::Code;
 use crate::pg::json_rows;
 use crate::pg::tuples::Spool;
@@ -29,15 +28,7 @@ pub fn look(
     connection: &Connection,
     limit: usize,
 ) -> Result<(Vec<Field>, Vec<String>)> {
-    let job = Job {
-        emptied: false,
-        action,
-        source_databases: &[Some(connection)],
-        targets: &[],
-        preview: None,
-        pipeline: None,
-    };
-    let mut source = Source::open(address::of(&job, connection, Module::Remote)?, Vec::new())?;
+    let mut source = Source::open(address::of(action, connection, Module::Remote)?, Vec::new())?;
     let mut columns = source.columns()?;
     let fields = |columns: &[(usize, Field)]| {
         columns.iter().map(|(_, field)| field.clone()).collect::<Vec<_>>()
@@ -57,7 +48,7 @@ pub fn look(
         let spelt = words.iter().find(|word| **word == field.name).or(words.iter().find(means_it));
         field.name = as_identifier(spelt.unwrap_or(&field.name)).into();
     }
-    let name = address::table_name(&job)?;
+    let name = address::table_name(action)?;
     let (lower, empty) = (name.to_ascii_lowercase(), Spool::in_memory(&fields(&columns)));
     let names = table_names(&name, &lower);
     let fields = code.plan_over(&empty, &names)?.fields().to_vec();

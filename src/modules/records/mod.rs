@@ -32,14 +32,14 @@ const UNSEEN_FACTOR: usize = 100;
 
 /// DsModRemote on a `file` or `http` connection.
 pub fn remote(job: &Job<'_>, connection: &Connection) -> Result<Outcome> {
-    from_table(job, address::of(job, connection, Module::Remote)?)
+    from_table(job, address::of(job.action, connection, Module::Remote)?)
 }
 
 /// DsModSAP: through OData, or else as DsModRemote reads a table, a foreign one included.
 pub fn sap(job: &Job<'_>) -> Result<Outcome> {
     match job.source_databases {
         [Some(service)] if service.driver() == Driver::Http => {
-            from_table(job, address::of(job, service, Module::Sap)?)
+            from_table(job, address::of(job.action, service, Module::Sap)?)
         }
         _ => super::remote::run(job),
     }
@@ -59,7 +59,7 @@ pub fn web_service(job: &Job<'_>) -> Result<Outcome> {
             ));
         }
     };
-    let address = address::of(job, service, Module::WebService)?;
+    let address = address::of(job.action, service, Module::WebService)?;
     let code = job.action.code.as_deref().unwrap_or_default();
     let Some(reference) =
         references(code).find(|reference| reference.name.eq_ignore_ascii_case(RESPONSE))
@@ -83,7 +83,7 @@ pub fn web_service(job: &Job<'_>) -> Result<Outcome> {
 
 fn from_table(job: &Job<'_>, address: Address) -> Result<Outcome> {
     let (table, masks) = job.only_target()?;
-    let name = address::table_name(job)?;
+    let name = address::table_name(job.action)?;
     let lower = name.to_ascii_lowercase();
     let names = table_names(&name, &lower);
     let code = Code::of_action(job.action, None)?;
@@ -175,7 +175,7 @@ fn validated(job: &Job<'_>, fields: &[Field]) -> Result<Outcome> {
     let connection = job.source_databases.iter().flatten().next().map(|source| &source.name);
     let answer = json!({
         "columns": fields.iter().map(column).collect::<Vec<_>>(),
-        "sources": [{"connection": connection, "schema": null, "name": address::table_name(job)?, "declared": true}],
+        "sources": [{"connection": connection, "schema": null, "name": address::table_name(job.action)?, "declared": true}],
     });
     Ok(Outcome { rows: Some(0), answer: Some(answer), ..Outcome::default() })
 }

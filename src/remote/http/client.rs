@@ -2,6 +2,7 @@
 //! environment, so a request goes only where its caller sent it. Its errors name the host alone,
 //! because a path or a query may hold a secret.
 
+use std::borrow::Cow;
 use std::io;
 use std::time::{Duration, SystemTime};
 
@@ -127,7 +128,7 @@ pub fn unless_passing(request: &Request, response: Response) -> Result<Response,
         let message = format!("{} answered {}", host(&request.url), response.status());
         Error::remote(SERVICE_FAILURE, message).with_hint("Try again later.")
     };
-    let asked = || retry_after(header(&response, "retry-after")?, SystemTime::now());
+    let asked = || retry_after(&header(&response, "retry-after")?, SystemTime::now());
     match response.status().as_u16() {
         // These two say that the server has not acted.
         429 | 503 => Err(Failure::Passing(error(), asked())),
@@ -136,8 +137,14 @@ pub fn unless_passing(request: &Request, response: Response) -> Result<Response,
     }
 }
 
-pub fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
+/// Servers do send UTF-8 in these, and a next link that was passed over would lose rows.
+pub fn headers<'a>(response: &'a Response, name: &str) -> impl Iterator<Item = Cow<'a, str>> {
+    let values = response.headers().get_all(name).into_iter();
+    values.map(|value| String::from_utf8_lossy(value.as_bytes()))
+}
+
+pub fn header<'a>(response: &'a Response, name: &str) -> Option<Cow<'a, str>> {
+    headers(response, name).next()
 }
 
 /// For an error in reading the body of the response to `request`.

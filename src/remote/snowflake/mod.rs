@@ -32,10 +32,24 @@ pub struct Request {
 enum Task {
     /// Answers with an `Outcome`, so it is for small results.
     Run(Statement),
-    /// Sends the rows in these types, or without them as text for another account.
-    Read(Statement, Option<Vec<DataType>>),
+    Read(Statement, Form),
     /// Keeps a statement to run if the caller goes away, in place of any earlier one.
     OnFarewell(Option<Statement>),
+}
+
+/// How rows are sent.
+#[derive(Serialize, Deserialize)]
+enum Form {
+    /// For another account, which reads it back exactly.
+    Text,
+    Values(Vec<DataType>, Losses),
+}
+
+/// What a value may lose in PostgreSQL's types. Any other loss is an error.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Losses {
+    nanoseconds: bool,
+    offsets: bool,
 }
 
 /// It has no `Debug`, because its values may be secret.

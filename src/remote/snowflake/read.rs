@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use super::account::NO_TIME_LIMIT;
-use super::{Account, Statement, Task};
+use super::{Account, Form, Losses, Statement, Task};
 use crate::connection::{Connection, Login, Transport};
 use crate::dialect::snowflake::local_name;
 use crate::dialect::{DataType, Field, Fragment, TableName, Type};
@@ -21,11 +21,14 @@ pub struct Reader {
     /// Where users' SQL finds its unqualified names.
     schema: Option<String>,
     key: Option<Key>,
+    losses: Losses,
 }
 
 impl Reader {
     pub fn new(connection: &Connection, login: Login) -> Result<Self> {
-        Ok(Self { account: Account::new(connection, login)?, schema: None, key: None })
+        let nanoseconds = connection.options.get("nanoseconds") == Some("drop");
+        let losses = Losses { nanoseconds, offsets: true };
+        Ok(Self { account: Account::new(connection, login)?, schema: None, key: None, losses })
     }
 
     fn statement(&self, sql: String, key: Option<&str>) -> Statement {
@@ -86,6 +89,10 @@ impl Database for Reader {
         Ok(())
     }
 
+    fn insist_on_offsets(&mut self) {
+        self.losses.offsets = false;
+    }
+
     fn transport(&self) -> Result<Transport> {
         Ok(Transport::SqlApi)
     }
@@ -119,6 +126,7 @@ pub struct Query {
     fields: Vec<Field>,
     decoder: CopyDecoder,
     as_text: bool,
+    losses: Losses,
     stream: Option<StreamedRows>,
     has_given_rows: bool,
     is_filtered: bool,
@@ -134,6 +142,7 @@ impl Query {
             decoder: CopyDecoder::new(&select.fields()),
             fields: select.fields(),
             as_text: false,
+            losses: reader.losses,
             stream: None,
             has_given_rows: false,
             is_filtered: select.filter.is_some(),
@@ -174,9 +183,9 @@ impl Query {
     }
 
     fn start(&self) -> Result<StreamedRows> {
-        let types =
-            (!self.as_text).then(|| self.fields.iter().map(|field| field.data_type).collect());
-        let request = self.account.request(Task::Read(self.statement.clone(), types));
+        let types = self.fields.iter().map(|field| field.data_type).collect();
+        let form = if self.as_text { Form::Text } else { Form::Values(types, self.losses) };
+        let request = self.account.request(Task::Read(self.statement.clone(), form));
         StreamedRows::start(Link::take()?, &request, self.fields.clone(), NO_TIME_LIMIT)
     }
 }

@@ -1,6 +1,8 @@
 //! Signing in, retries, partitions, cancels and secrets.
 
-use dsgate_tests::{Snowflake, Value, Warehouse, json, literal, sandbox, wait_until};
+use dsgate_tests::{
+    Authority, Certificate, HOST, Snowflake, Value, Warehouse, json, literal, sandbox, wait_until,
+};
 
 use super::*;
 
@@ -190,11 +192,63 @@ fn cells_that_fakesnow_cannot_give_are_read_as_documented() {
         "SELECT * FROM ordered",
     );
     answer_with("253402300799.999999999");
+    dev.run_error(&action).assert_sqlstate("22008").assert_mentions("A would lose its nanoseconds");
+    dev.set_server_option(PRODUCTION, "nanoseconds", "drop");
+    answer_with("253402300799.999999999");
     dev.run(&action);
     let expected = "9999-12-31 23:59:59.999999|1969-12-31 23:59:59.999999+00|2021-03-19 17:06:59+00|[1, null]|15";
     assert_eq!(dev.table("stage.t"), [format!("{expected}{}", "0".repeat(39))]);
     answer_with("2021-03-19 18:06:59");
     dev.run_error(&action).assert_sqlstate("08P01").assert_mentions("TIMESTAMP_NTZ");
+}
+
+#[test]
+fn between_accounts_a_timestamp_arrives_whole_or_not_at_all() {
+    let setting = Setting::on(Snowflake::stand_in());
+    let (dev, snowflake) = (&setting.postgres.dev, &setting.snowflake);
+    snowflake.execute("CREATE TABLE DEV.STAGE.T (a TIMESTAMP_TZ)");
+    dev.set_server_option(PRODUCTION, "url", &format!("{}/#other", snowflake.url));
+    let answer_with = |cell: &str| {
+        let row_type = json!([{"name": "A", "type": "timestamp_tz", "scale": 9}]);
+        snowflake.order_faults(
+            json!([{"at": "run", "on": "ordered", "rowType": row_type, "rows": [[cell]], "times": 2}]),
+        );
+    };
+    let action = with(into_snowflake("t"), "sources", json!([{"connection": 20}]));
+    let action = with(action, "code", "SELECT * FROM ordered");
+    answer_with("1616173619.000000001 1500");
+    dev.run(&with(action.clone(), "attributes", json!({"Batch Size": 10})));
+    assert_eq!(snowflake.logged("values", "2021-03-19 18:06:59.000000001+01:00").len(), 1);
+
+    let same = json!({"target": "a", "type": "sql", "expression": "coalesce(a, now())"});
+    let through_postgres = with(action, "transforms", json!([{"columns": [same]}]));
+    answer_with("1616173619.000000000 1500");
+    dev.run_error(&through_postgres).assert_sqlstate("22008").assert_mentions("offset");
+    answer_with("1616173619.000000000 1440");
+    dev.run(&through_postgres);
+}
+
+#[test]
+fn https_needs_a_trusted_certificate_for_that_host() {
+    let setting = customers();
+    let dev = &setting.postgres.dev;
+    let authority = Authority::named("accounts");
+    let reach_with = |name: &str| {
+        let Certificate { path, key } = authority.issue("account", name);
+        let port = setting.snowflake.control(json!({"https": [path, key]}));
+        dev.set_server_option(PRODUCTION, "url", &format!("https://{HOST}:{port}"));
+    };
+    let assert_refused = || {
+        let answer = setting.run(&import(), "connection_failed");
+        assert!(answer["message"].as_str().unwrap().contains("certificate"), "{answer}");
+    };
+    reach_with(&format!("IP:{HOST}"));
+    assert_refused();
+    dev.set_server_option(PRODUCTION, "sslrootcert", &authority.root.path);
+    setting.run(&import(), "stage_from_db");
+    assert_eq!(dev.table("stage.customer"), FROM_PRODUCTION);
+    reach_with("DNS:another.example");
+    assert_refused();
 }
 
 #[test]

@@ -74,3 +74,25 @@ fn production_may_be_postgres_but_never_the_target_itself() {
         .assert_mentions("marked as production");
     assert_eq!(setting.snowflake_customers(), ["3|THREE"]);
 }
+
+#[test]
+fn a_copy_filter_is_obeyed_or_refused_and_so_are_jobs() {
+    let setting = Setting::with_customers(Snowflake::any());
+    let (dev, snowflake) = (&setting.postgres.dev, &setting.snowflake);
+    let call = |more| format!("CALL dsgate.copy_environment(source => '20', target => '21'{more})");
+    dev.error(&call(", jobs => 2")).assert_sqlstate("0A000").assert_mentions("jobs");
+
+    dev.execute("SELECT dsgate.set_copy_filter('stage.customer', 'id > 1')");
+    let plan = "SELECT action, filter FROM dsgate.plan_environment(source => '20', target => '21')";
+    assert_eq!(dev.value(plan), "copy|(id > 1)");
+    dev.execute(&call(""));
+    assert_eq!(setting.snowflake_customers(), ["2|NULL"]);
+
+    dev.execute("CREATE TABLE stage.sale (customer int REFERENCES stage.customer)");
+    snowflake.execute(
+        "CREATE TABLE PROD.STAGE.SALE AS SELECT 1::INT AS customer;
+         CREATE TABLE DEV.STAGE.SALE (customer INT)",
+    );
+    dev.error(&call("")).assert_mentions("cannot follow foreign keys");
+    assert_eq!(snowflake.rows("SELECT COUNT(*) FROM DEV.STAGE.SALE"), ["0"]);
+}

@@ -5,6 +5,7 @@ mod files;
 mod json;
 mod own_target;
 mod pipeline;
+mod privileges;
 mod sap;
 mod staging;
 mod values;

@@ -70,6 +70,7 @@ fn a_service_is_staged_and_cannot_make_an_error_show_its_secret() {
     let site = Site::new("unused int").with_service(&server, "/");
     let db = &site.db;
     assert_eq!(db.value("SELECT dsgate.test_connection('api') -> 'ok'"), "true");
+    db.set_server_option("api", "secrets", "Api.api_key");
     db.execute(
         "SELECT dsgate.set_parameter('Api', 'api_key', 'k/ey-1');
          SELECT dsgate.add_staging_table('api', 'items?key=#Api.api_key#', 'items');

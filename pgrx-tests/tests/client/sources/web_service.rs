@@ -32,9 +32,10 @@ fn sign_in(site: &Site, options: &str) {
 
 #[test]
 fn every_usual_kind_of_next_link_is_followed_and_code_sees_all_pages() {
-    let (site, server) = site(|request| match request.parameter("page") {
+    let (site, server) = site(|request| {
+        match request.parameter("page") {
         None => item(1)
-            .header("Link", "</v1/orders?page=0>; rel=\"prev\", </v1/orders?page=2>; rel=\"next\""),
+            .header("Link", "</v1/orders?page=0>; rel=\"prev\", </v1/orders?page=2>; rel=\"next\"; title=\"Nächste\""),
         Some("2") => WebResponse::json(json!({"items": [{"id": 2}], "next": "?page=3"})),
         Some("3") => WebResponse::status(302).header("Location", "/v1/moved/orders?page=4"),
         Some("4") => {
@@ -46,6 +47,7 @@ fn every_usual_kind_of_next_link_is_followed_and_code_sees_all_pages() {
             gzip(r#"{"items": [{"id": 5}], "next": null}"#),
         )
         .header("Content-Encoding", "gzip"),
+    }
     });
     assert_eq!(site.load(&call(json!({}))), ["1", "2", "5"]);
     assert_eq!(server.requests().len(), 5);

@@ -21,6 +21,8 @@ use crate::remote::records::Address;
 const MOST_REDIRECTS: usize = 10;
 /// The most that a jsonb can hold.
 const MOST_PAGE_BYTES: u64 = 256 << 20;
+/// A larger answer is not searched for a message, as its parsed form is many times its size.
+const MOST_ERROR_BYTES: usize = 1 << 20;
 const MOST_QUOTED_BYTES: usize = 1000;
 /// These say where a request goes and ends, which is not for an action to change.
 const OWN_HEADERS: [&str; 4] = ["host", "content-length", "transfer-encoding", "connection"];
@@ -180,7 +182,7 @@ impl Service {
                 .retrying(|_| {
                     let response = self.client.send(&request)?;
                     let location =
-                        header(&response, "location").and_then(|to| request.url.join(to).ok());
+                        header(&response, "location").and_then(|to| request.url.join(&to).ok());
                     Ok((self.read(&request, response, label)?, location))
                 })
                 .map_err(|error| {
@@ -202,8 +204,8 @@ impl Service {
     }
 
     fn read(&self, request: &Request, response: Response, label: &str) -> Result<Page, Failure> {
-        let links = response.headers().get_all("link").iter().filter_map(|link| link.to_str().ok());
-        let links = links.collect::<Vec<_>>().join(",");
+        let links: Vec<_> = client::headers(&response, "link").collect();
+        let links = links.join(",");
         let (status, body) = (response.status(), response.into_body());
         let media_type = body.mime_type().unwrap_or_default().to_owned();
         let charset = body.charset().map(|name| name.trim_matches('"').to_owned());
@@ -284,6 +286,9 @@ impl Service {
             "/error_description",
             "/error",
         ];
+        if page.text.len() > MOST_ERROR_BYTES {
+            return None;
+        }
         let json = serde_json::from_str::<Value>(&page.text).unwrap_or_default();
         let plain =
             page.media_type.eq_ignore_ascii_case("text/plain").then_some(page.text.as_str());

@@ -1,6 +1,6 @@
 //! One statement's life: submit, poll, cancel.
 
-use std::io::BufReader;
+use std::io::{BufReader, Read};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -22,8 +22,9 @@ use crate::remote::worker::{Cancel, Running};
 const FIRST_POLL_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(2);
 const DEFAULT_STREAMS: u32 = 4;
+/// An answer is held whole, with its first partition. Snowflake keeps those to a few megabytes.
+const MOST_BODY_BYTES: u64 = 512 << 20;
 const NOT_SIGNED_IN: SqlState = SqlState(*b"28000");
-const CANCELLED: SqlState = SqlState(*b"57014");
 
 pub struct Api {
     pub client: Client,
@@ -155,7 +156,9 @@ impl Api {
             .append_pair("async", "true");
         self.client.retrying(|attempt| {
             if progress.cancelled.load(Ordering::SeqCst) {
-                return Err(Error::remote(CANCELLED, "the statement was cancelled").into());
+                return Err(
+                    Error::remote(SqlState::QUERY_CANCELED, "the statement was cancelled").into()
+                );
             }
             if attempt == 1 {
                 request.url.query_pairs_mut().append_pair("retry", "true");
@@ -267,7 +270,7 @@ impl Api {
         let body = read_body(request, response).unwrap_or_default();
         let state = match status.as_u16() {
             401 => NOT_SIGNED_IN,
-            408 => CANCELLED,
+            408 => SqlState::QUERY_CANCELED,
             422 => postgres_state(body.sql_state.as_deref().unwrap_or_default()),
             _ => SqlState::UNABLE_TO_CONNECT,
         };
@@ -297,8 +300,10 @@ impl Api {
 }
 
 fn read_body(request: &Request, response: Response) -> Result<Body, Failure> {
-    serde_json::from_reader(BufReader::new(response.into_body().into_reader()))
-        .map_err(|error| unreadable(request, error))
+    serde_json::from_reader(BufReader::new(
+        response.into_body().into_reader().take(MOST_BODY_BYTES),
+    ))
+    .map_err(|error| unreadable(request, error))
 }
 
 /// It never quotes the JSON, which may hold raw values.

@@ -37,9 +37,9 @@ impl Driver {
                 let result = api.execute(&statement, &self.running)?;
                 Ok(Outcome { rows: partitions::collect(&api, &result)?, columns: result.columns })
             })),
-            Task::Read(statement, types) => self.replies.answer(api.and_then(|api| {
+            Task::Read(statement, form) => self.replies.answer(api.and_then(|api| {
                 let result = api.execute(&statement, &self.running)?;
-                partitions::stream(&api, &result, types.as_deref(), &self.replies)
+                partitions::stream(&api, &result, &form, &self.replies)
             })),
             Task::OnFarewell(statement) => self.on_farewell(api.ok().zip(statement)),
         }

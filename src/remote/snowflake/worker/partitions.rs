@@ -8,7 +8,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::remote::chunks::Chunks;
 use crate::remote::http::client::Failure;
 use crate::remote::protocol::Replies;
-use crate::remote::snowflake::{ResultColumn, unexpected};
+use crate::remote::snowflake::{Form, Losses, ResultColumn, unexpected};
 use crate::wire::jsonv2::{self, Decoding, Halt, Row};
 
 pub fn collect(api: &Api, result: &ResultSet) -> Result<Vec<Vec<Option<String>>>> {
@@ -23,13 +23,9 @@ pub fn collect(api: &Api, result: &ResultSet) -> Result<Vec<Vec<Option<String>>>
 }
 
 /// Sends all rows to the caller, from several partitions at once.
-pub fn stream(
-    api: &Api,
-    result: &ResultSet,
-    types: Option<&[DataType]>,
-    replies: &Replies,
-) -> Result<()> {
-    let decodings = decodings(&result.columns, types)?;
+pub fn stream(api: &Api, result: &ResultSet, form: &Form, replies: &Replies) -> Result<()> {
+    let decodings = decodings(&result.columns, form)?;
+    let losses = if let Form::Values(_, losses) = form { *losses } else { Losses::default() };
     let (next, count) = (AtomicUsize::new(0), result.row_counts.len());
     let take_partitions = || {
         let mut chunks = Chunks::new(replies);
@@ -39,8 +35,10 @@ pub fn stream(
                 chunks.flush();
                 return Ok(());
             }
-            read(api, result, number, |row| encode(row, &result.columns, &decodings, &mut chunks))
-                .inspect_err(|_| next.store(count, Ordering::Relaxed))?;
+            read(api, result, number, |row| {
+                encode(row, &result.columns, &decodings, losses, &mut chunks)
+            })
+            .inspect_err(|_| next.store(count, Ordering::Relaxed))?;
         }
     };
     std::thread::scope(|scope| {
@@ -54,8 +52,8 @@ pub fn stream(
     })
 }
 
-fn decodings(columns: &[ResultColumn], types: Option<&[DataType]>) -> Result<Vec<Decoding>> {
-    let Some(types) = types else {
+fn decodings(columns: &[ResultColumn], form: &Form) -> Result<Vec<Decoding>> {
+    let Form::Values(types, _) = form else {
         return Ok(columns.iter().map(|column| Decoding::to_text(&column.data_type)).collect());
     };
     if types.len() != columns.len() {
@@ -77,12 +75,24 @@ fn encode(
     row: &Row,
     columns: &[ResultColumn],
     decodings: &[Decoding],
+    losses: Losses,
     chunks: &mut Chunks<'_>,
 ) -> Result<()> {
     chunks.encode(decodings.len(), |encoder| {
         for ((cell, decoding), column) in row.cells().zip(decodings).zip(columns) {
             match cell {
                 None => encoder.null(),
+                Some(cell) if !losses.nanoseconds && decoding.drops_nanoseconds(cell) => {
+                    return Err(would_lose(column, "nanoseconds").with_hint(
+                        "To do without them, give the Snowflake server that is read the option \
+                         nanoseconds 'drop'. To keep them, select the column as text.",
+                    ));
+                }
+                Some(cell) if !losses.offsets && decoding.drops_offset(cell) => {
+                    return Err(would_lose(column, "offset").with_hint(
+                        "Do the pipeline's work in the action's code, or select the column as text.",
+                    ));
+                }
                 Some(cell) => decoding.encode(cell, encoder).ok_or_else(|| {
                     unexpected(&format!("a value of {} is no {}", column.name, column.data_type))
                 })?,
@@ -90,6 +100,13 @@ fn encode(
         }
         Ok(())
     })
+}
+
+#[cold]
+fn would_lose(column: &ResultColumn, what: &str) -> Error {
+    const DATETIME_FIELD_OVERFLOW: SqlState = SqlState(*b"22008");
+    let message = format!("a value of {} would lose its {what} in PostgreSQL", column.name);
+    Error::remote(DATETIME_FIELD_OVERFLOW, message).quoting_no_value()
 }
 
 /// A download that breaks off starts again, and passes over the rows that `take` already has.
