@@ -1,7 +1,9 @@
-//! The one set-up of minijinja: an unknown name is an error, and time and memory are bounded.
+//! The one set-up of minijinja: an unknown name is an error, and time, memory and stack are
+//! bounded.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use minijinja::machinery::tokenize;
 use minijinja::value::{Serde, ValueKind};
 use minijinja::{AutoEscape, Environment, ErrorKind, UndefinedBehavior};
 use serde::Serialize;
@@ -12,8 +14,12 @@ use crate::error::{Error, Result, SqlState};
 
 /// One unit pays for an instruction, or for 64 bytes made or read.
 const FUEL: u64 = 500_000;
-/// Far below the default, as a backend's stack is small.
+/// minijinja recurses once for each link of a chain like `a + b + c`, and for each level of a value,
+/// and an overflow would take the whole server down. These two bound that depth.
+const MOST_TOKENS: usize = 5000;
 const MOST_NESTED_CALLS: usize = 50;
+/// Many times what that depth takes. Only the pages that are used get memory.
+const STACK_BYTES: usize = 128 << 20;
 
 fn environment() -> Environment<'static> {
     let mut environment = Environment::new();
@@ -22,16 +28,19 @@ fn environment() -> Environment<'static> {
     environment.set_recursion_limit(MOST_NESTED_CALLS);
     environment.set_auto_escape_callback(|_| AutoEscape::None);
     environment.set_debug(true);
+    // With it, a value could hold itself, or nest without end.
+    environment.remove_global("namespace");
     environment
 }
 
 /// Checks a template's syntax, and gives the names that it expects. `what` names it in errors.
 pub fn check(template: &str, what: &str) -> Result<Vec<String>> {
     let (source, environment) = (source(template, what)?, environment());
-    let template =
-        environment.template_from_str(&source).map_err(|error| failure(&error, &source, what))?;
+    let names = || Ok(environment.template_from_str(&source)?.undeclared_variables(false));
+    let names =
+        stacker::grow(STACK_BYTES, names).map_err(|error| failure(&error, &source, what))?;
     let is_own = |name: &String| environment.globals().all(|(built_in, _)| built_in != name);
-    Ok(template.undeclared_variables(false).into_iter().filter(is_own).collect())
+    Ok(names.into_iter().filter(is_own).collect())
 }
 
 /// Prints what the template says as it is, so `context` must hold finished SQL.
@@ -92,8 +101,10 @@ fn run(
     what: &str,
 ) -> Result<String> {
     let source = source(template, what)?;
-    let text = environment.render_str(&source, context);
-    let text = text.map_err(|error| failure(&error, &source, what))?;
+    // The error holds the template's values, so it too is dropped on that stack.
+    let render =
+        || environment.render_str(&source, context).map_err(|error| failure(&error, &source, what));
+    let text = stacker::grow(STACK_BYTES, render)?;
     if text.len() > MAX_BYTES { Err(too_large(what)) } else { Ok(text) }
 }
 
@@ -115,12 +126,13 @@ fn source(template: &str, what: &str) -> Result<String> {
             format!("'{braces}{inside}")
         };
     }
-    Ok(source)
+    let tokens = tokenize(&source, false, Default::default()).map_while(Result::ok);
+    if tokens.count() > MOST_TOKENS { Err(too_large(what)) } else { Ok(source) }
 }
 
 fn too_large(what: &str) -> Error {
     Error::new(SqlState::LIMIT_EXCEEDED, format!("{what}: the template does too much"))
-        .with_hint(format!("It may take {FUEL} steps, and be and give {MAX_BYTES} bytes."))
+        .with_hint(format!("It may have {MOST_TOKENS} words and signs in its tags, take {FUEL} steps, and be and give {MAX_BYTES} bytes."))
 }
 
 fn failure(error: &minijinja::Error, source: &str, what: &str) -> Error {
@@ -159,6 +171,30 @@ mod tests {
             assert_eq!(render(template, (), "t").unwrap_err().state, SqlState::LIMIT_EXCEEDED);
         }
         assert!(render("{% macro m() %}{{ m() }}{% endmacro %}{{ m() }}", (), "t").is_err());
+    }
+
+    #[test]
+    fn nothing_within_the_limits_overflows_the_stack() {
+        let chains = ["1+", "a.", "a|", "not ", "-", "a if a else ", "a~", "a and "];
+        let chain = |link: &str, count| format!("{{{{ {}a }}}}", link.repeat(count));
+        for link in chains {
+            let tokens = link.split_whitespace().count().max(if link == "-" { 1 } else { 2 });
+            let longest = chain(link, (MOST_TOKENS - 3) / tokens);
+            assert!(
+                !check(&longest, "t").is_err_and(|error| error.state == SqlState::LIMIT_EXCEEDED)
+            );
+            assert!(render(&longest, (), "t").is_err());
+            assert_eq!(
+                check(&chain(link, 70_000), "t").unwrap_err().state,
+                SqlState::LIMIT_EXCEEDED
+            );
+        }
+        let nesting = format!(
+            "{{% macro m(a, n) %}}{{{{ m(a{}|list, n - 1) if n else a|string }}}}{{% endmacro %}}",
+            "|slice(1)".repeat(980)
+        );
+        assert!(render(&format!("{nesting}{{{{ m([1], 5) }}}}"), (), "t").unwrap().len() > 9000);
+        assert!(render("{% set n = namespace() %}{% set n.a = n %}{{ n }}", (), "t").is_err());
     }
 
     #[test]
