@@ -96,7 +96,7 @@ COMMENT ON FUNCTION dsgate.remove_load_template IS 'Removes the load template of
 
 CREATE FUNCTION dsgate.fixed_text(value anyelement) RETURNS text
     LANGUAGE plpgsql STABLE STRICT PARALLEL SAFE
-    SET bytea_output = hex SET DateStyle = 'ISO, MDY' SET extra_float_digits = 3
+    SET bytea_output = hex SET DateStyle = 'ISO, YMD' SET extra_float_digits = 3
     SET IntervalStyle = postgres SET lc_monetary = 'C' SET TimeZone = 'UTC'
     AS 'BEGIN RETURN value::pg_catalog.text; END';
 COMMENT ON FUNCTION dsgate.fixed_text IS 'A value''s text as every session would write it. Mappings make keys of it.';

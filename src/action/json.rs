@@ -82,6 +82,18 @@ impl<'a> Node<'a> {
         }
     }
 
+    /// The same, unless it is a number that the parser may have rounded.
+    pub fn exact_scalar(&self) -> Result<String> {
+        let text = self.scalar().unwrap_or_default();
+        let digits = text.trim_start_matches(['-', '0', '.']).matches(char::is_numeric).count();
+        if self.value.is_number() && !self.value.is_i64() && digits > f64::DIGITS as usize {
+            return Err(
+                self.invalid("has too many digits for a number", "Put it in double quotes.")
+            );
+        }
+        Ok(text)
+    }
+
     pub fn flag(&self) -> Result<bool> {
         let flag = self.scalar().as_deref().and_then(parse_flag);
         flag.ok_or_else(|| self.expected("Y or N", "\"Y\", \"N\", true or false"))

@@ -18,6 +18,7 @@ use parameters::Parameters;
 use transforms::WrittenTransform;
 
 use crate::connection::ConnectionId;
+use crate::dialect::shape::bare_condition;
 use crate::dialect::{TableName, TableRef, fold_key};
 use crate::error::{Error, Result, SqlState};
 
@@ -76,6 +77,8 @@ pub struct DataObject {
     pub connection: Option<ConnectionId>,
     pub object_type: Option<ObjectType>,
     pub table: Option<TableRef>,
+    /// That of `table`, or the one that is given without a name.
+    pub schema: Option<String>,
     /// `name` before its parameters are resolved, for a module that takes it as a file or a path.
     pub written_name: Option<String>,
     pub written_schema: Option<String>,
@@ -202,7 +205,7 @@ impl Action {
                 .get("onFallback", |node| node.choice(&fallbacks))?
                 .unwrap_or(OnFallback::Run),
             stage_mode: root.get("stageMode", |node| node.choice(&modes))?,
-            stage_where: text_of(&root, "stageWhere")?,
+            stage_where: text_of(&root, "stageWhere")?.map(|text| bare_condition(&text).into()),
             transforms: root.get("transforms", WrittenTransform::read_all)?.unwrap_or_default(),
             mapping: MappingOptions::read(&root)?,
             load_type: root.get("loadType", |node| {
@@ -313,6 +316,14 @@ fn data_objects(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result
     node.items()?.iter().map(|node| data_object(node, parameters, loops)).collect()
 }
 
+/// A URL's query is no part of a table's name, and may hold a secret.
+fn without_query(name: &str) -> &str {
+    match name.split_once('?') {
+        Some((path, query)) if parameters::references(query).next().is_some() => path,
+        _ => name,
+    }
+}
+
 /// With `loops`, a name may wait for the loop's variables.
 fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<DataObject> {
     let keys = [["connection", "objectTypeId", "schema", "name"], SourceMappings::KEYS];
@@ -328,23 +339,19 @@ fn data_object(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result<
         })
     };
     let (schema, written_name) = (text_of(&object, "schema")?, text_of(&object, "name")?);
-    let table = written_name.as_deref().map(|name| {
-        // A URL's query is no part of a table's name, and may hold a secret.
-        let with_values =
-            |(_, query): &(&str, &str)| parameters::references(query).next().is_some();
-        let name = name.split_once('?').filter(with_values).map_or(name, |(path, _)| path);
-        match parameters.table(schema.as_deref(), name, &node.path) {
-            Err(error) if loops && error.state == SqlState::UNDEFINED_PARAMETER => {
-                Ok(TableRef { schema: schema.clone(), name: name.into() })
-            }
-            table => table,
+    let table_of = |name: &str| match parameters.table(schema.as_deref(), name, &node.path) {
+        Err(error) if loops && error.state == SqlState::UNDEFINED_PARAMETER => {
+            Ok(TableRef { schema: schema.clone(), name: name.into() })
         }
-    });
+        table => table,
+    };
+    let table = table_of(written_name.as_deref().map_or("", without_query))?;
     Ok(DataObject {
         path: node.path.clone(),
         connection: object.get("connection", connection)?,
         object_type: object.get("objectTypeId", Node::integer)?.map(ObjectType),
-        table: table.transpose()?,
+        schema: table.schema.clone(),
+        table: written_name.is_some().then_some(table),
         written_name,
         written_schema: schema,
         mappings: SourceMappings::read(&object)?,

@@ -118,7 +118,7 @@ fn column(node: &Node<'_>) -> Result<WrittenColumn> {
     })?;
     // Spaces count in a constant.
     let expression = object.get("expression", |node| match node.value {
-        Value::Number(_) | Value::Bool(_) => Ok(node.value.to_string()),
+        Value::Number(_) | Value::Bool(_) => node.exact_scalar(),
         _ => node.text().map(str::to_owned),
     })?;
     let column_type =

@@ -9,6 +9,7 @@ use crate::action::transforms::{Point, WrittenTransform};
 use crate::catalog::tables::{self, Table};
 use crate::catalog::{connections, parameters, pipeline as stored};
 use crate::connection::ConnectionId;
+use crate::dialect::shape::bare_condition;
 use crate::dialect::{CATALOG_PATH, TableRef, fold_key, suggest};
 use crate::error::{Error, Result};
 use crate::modules::pipeline::check_filter;
@@ -167,7 +168,7 @@ fn add_load_filter(call: &Call) -> Result<()> {
         .map(serde_json::from_value);
     let written = WrittenFilter {
         event,
-        condition: text(call, 2)?,
+        condition: text(call, 2)?.map(|written| bare_condition(&written).into()),
         changes: changes.transpose().map_err(|_| {
             invalid(
                 "changes",

@@ -176,9 +176,12 @@ fn named(id: &ConnectionId) -> Result<foreign::Server> {
 fn mapping(connection: &Connection) -> Result<Options> {
     let explain = |error: Error| {
         let (role, server) = (ident(&Role::current().name()), ident(&connection.name));
+        let options = match connection.driver() {
+            Driver::Snowflake => "token '...'",
+            _ => "user '...', password '...'",
+        };
         error.about(format!("server {}", connection.name)).with_hint(format!(
-            "Add one: CREATE USER MAPPING FOR {role} SERVER {server} \
-             OPTIONS (user '...', password '...')."
+            "Add one: CREATE USER MAPPING FOR {role} SERVER {server} OPTIONS ({options})."
         ))
     };
     let given = catch(|| Ok(foreign::mapping_options(connection.oid))).map_err(explain)?;

@@ -64,7 +64,8 @@ impl Fragment {
 pub const FIXED_SETTINGS: [(&str, &str); 12] = [
     ("array_nulls", "on"),
     ("bytea_output", "hex"),
-    ("DateStyle", "ISO, MDY"),
+    // Under YMD, 01.02.2026 is an error instead of a guess.
+    ("DateStyle", "ISO, YMD"),
     ("extra_float_digits", "3"),
     ("IntervalStyle", "postgres"),
     ("jit", "off"),

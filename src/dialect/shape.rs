@@ -1,6 +1,6 @@
 //! What the tokens of a valid query tell without a catalog.
 
-use super::TableName;
+use super::{TableName, escape};
 use crate::action::parameters::{Context, token_starts};
 
 /// Each token's start and text. A comment counts as part of the token before it.
@@ -13,10 +13,19 @@ fn tokens(sql: &str) -> Vec<(usize, &str)> {
 /// The name that a token stands for, if it is one.
 fn name_of(token: &str) -> Option<String> {
     match token.strip_prefix('"') {
-        Some(quoted) => Some(quoted.strip_suffix('"')?.replace("\"\"", "\""))
+        Some(quoted) => Some(escape::undoubled(quoted.strip_suffix('"')?, '"'))
             .filter(|name| super::ident(name) == token),
         None => (token.chars().all(|c| c.is_alphanumeric() || "_$".contains(c)))
             .then(|| token.to_ascii_lowercase()),
+    }
+}
+
+/// A condition as people paste it, without its WHERE and its semicolon.
+pub fn bare_condition(text: &str) -> &str {
+    let text = text.trim().trim_end_matches(';').trim_end();
+    match text.split_once(char::is_whitespace) {
+        Some((first, rest)) if first.eq_ignore_ascii_case("where") => rest.trim_start(),
+        _ => text,
     }
 }
 

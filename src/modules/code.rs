@@ -33,13 +33,12 @@ pub struct Code<'a> {
 
 /// The schemas in which an action's code finds unqualified names.
 pub fn schemas_of(action: &Action) -> Vec<String> {
-    search_path(action.sources.iter().filter_map(|source| source.table.as_ref()))
+    search_path(action.sources.iter().filter_map(|source| source.schema.clone()))
 }
 
-pub fn search_path<'a>(tables: impl Iterator<Item = &'a TableRef>) -> Vec<String> {
+pub fn search_path(written: impl IntoIterator<Item = String>) -> Vec<String> {
     // A schema may be written as datasqill writes it, in upper case.
-    let written = tables.filter_map(|table| table.schema.clone());
-    written.flat_map(|schema| [schema.trim().to_lowercase(), schema]).collect()
+    written.into_iter().flat_map(|schema| [schema.trim().to_lowercase(), schema]).collect()
 }
 
 impl<'a> Code<'a> {
@@ -230,12 +229,15 @@ impl<'a> Code<'a> {
         };
         let used = |relation: &RelationRead| {
             let table = &relation.name;
-            let mut declared = action.sources.iter().filter_map(|source| source.table.as_ref());
+            let names_it = |own: &TableRef| {
+                matches!(own.find(std::slice::from_ref(table), |table| table), Ok(Some(_)))
+            };
+            let declared = action.sources.iter().flat_map(|source| &source.table).any(names_it);
             json!({
                 "connection": source.map(|source| &source.name),
                 "schema": table.schema,
                 "name": table.name,
-                "declared": declared.any(|own| own.find(std::slice::from_ref(table), |table| table).is_ok_and(|found| found.is_some())),
+                "declared": declared,
             })
         };
         Ok(json!({

@@ -292,6 +292,9 @@ fn value_map(text: &str, scope: &Scope<'_>, what: &str) -> Result<Operation> {
     for pair in split_outside_quotes(text, char::is_whitespace) {
         let (key, value) = match split_outside_quotes(pair, |c| c == '=')[..] {
             [""] => continue,
+            _ if pair.starts_with([',', ';']) || pair.ends_with([',', ';']) => {
+                return Err(bad(&format!("has \"{pair}\", but only spaces separate its pairs")));
+            }
             [key, value] => (word(key)?, word(value)?),
             _ => return Err(bad(&format!("has \"{pair}\", which is not key=value"))),
         };
@@ -329,7 +332,7 @@ impl ColumnSql {
         }
         let sql = Self { parts, end: text[done..].to_owned() };
         // A quoted name in place of another cannot change what the parser has found.
-        parser(&sql.fill(|name| Ok(ident(name)))?.sql(), what)?;
+        parser(sql.fill(|name| Ok(ident(name)))?.text(), what)?;
         Ok(sql)
     }
 

@@ -284,6 +284,7 @@ mod tests {
             ("left", "", "is missing"),
             ("valueMap", "a = b", "not key=value"),
             ("valueMap", "a=\"b", "never closed"),
+            ("valueMap", "a=1, b=2", "only spaces"),
             ("valueMap", "a=1 a=2", "repeats"),
             ("variable", "today", "names no variable"),
             ("lookup", "SELECT :nothing", "\"nothing\" does not exist"),

@@ -14,6 +14,7 @@ use crate::anonymisation::edit::move_rules;
 use crate::catalog::parameters;
 use crate::catalog::tables::{self, Kind, Table};
 use crate::connection::Driver;
+use crate::dialect::shape::bare_condition;
 use crate::dialect::{Field, TableName, TableRef, find_name, ident, literal, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::load::check_fields;
@@ -39,15 +40,6 @@ fn invalid(message: impl Into<String>, hint: &str) -> Error {
     Error::new(SqlState::INVALID_PARAMETER, message).with_hint(hint)
 }
 
-/// A condition as people paste it, which may be with its WHERE and a semicolon.
-fn condition(text: &str) -> &str {
-    let text = text.trim().trim_end_matches(';').trim_end();
-    match text.split_once(char::is_whitespace) {
-        Some((first, rest)) if first.eq_ignore_ascii_case("where") => rest.trim_start(),
-        _ => text,
-    }
-}
-
 impl Changes {
     /// Sets all but the columns, and gives the definition's source.
     pub fn apply(&self, definition: &mut Definition) -> Result<Source> {
@@ -58,8 +50,8 @@ impl Changes {
         };
         set(&mut definition.source_table, self.source_table.as_deref());
         set(&mut definition.source_query, self.source_query.as_deref());
-        set(&mut definition.general_subset, self.general_subset.as_deref().map(condition));
-        set(&mut definition.delta_clause, self.delta_clause.as_deref().map(condition));
+        set(&mut definition.general_subset, self.general_subset.as_deref().map(bare_condition));
+        set(&mut definition.delta_clause, self.delta_clause.as_deref().map(bare_condition));
         set(&mut definition.parameters, self.parameters.as_deref());
         definition.options = self.options.clone().unwrap_or_else(|| definition.options.clone());
         definition.check_options()?;

@@ -243,7 +243,7 @@ impl Source {
             .as_ref()
             .map(|table| parameters.table(None, table, "source_table"))
             .transpose()?;
-        let schemas = code::search_path(table.iter());
+        let schemas = code::search_path(table.and_then(|table| table.schema));
         let code =
             Code::parse(&select, &parameters, Some(&self.connection), "the source's SELECT")?;
         subtransaction(|| match limit {

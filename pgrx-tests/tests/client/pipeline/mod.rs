@@ -5,6 +5,7 @@ mod mappings;
 mod masking;
 mod rules;
 mod transforms;
+mod typing;
 
 use dsgate_tests::{Value, Warehouse, json, literal};
 
