@@ -1,9 +1,10 @@
 //! One import from action to answer. `plan` and `run` take the same way, and only `run` acts.
 
 mod answer;
+mod branch_guard;
 mod clone;
-mod guards;
 mod original;
+mod production_guard;
 mod routing;
 mod stage;
 
@@ -146,13 +147,13 @@ impl<'a> Import<'a> {
             target_connection = connection_of(target, &action)?;
             let table = table_of(target, target_connection.as_ref())?;
             if !settings.production {
-                guards::refuse_writing_production(&table, &source_connections, &action.parameters)?;
+                production_guard::check(&table, &source_connections, &action.parameters)?;
             }
             let masks = rules.as_ref().map(|rules| rules.masks_for(&table)).transpose()?;
             targets.push((table, masks.unwrap_or_default()));
         }
         if pipeline.is_some() {
-            guards::refuse_unruled_branches(&targets)?;
+            branch_guard::check(&targets)?;
         }
         let stage_filter = action
             .stage_where

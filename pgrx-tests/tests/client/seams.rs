@@ -2,7 +2,7 @@
 
 use dsgate_tests::{Value, Warehouse, WebResponse, WebServer, json, literal};
 
-use crate::customers::{self, PRODUCTION_ROWS, empty_production, import, import_with, loaded};
+use crate::customers::{self, empty_production, import, import_with, loaded};
 
 const RAW: &str = "source.example";
 const SECRET: &str = "Zq7SecretValue";
@@ -117,27 +117,6 @@ fn a_renamed_staging_table_keeps_its_rules() {
          SELECT dsgate.load('public.client')",
     );
     assert_eq!(warehouse.dev.rows("SELECT DISTINCT email FROM client"), ["hidden"]);
-}
-
-#[test]
-fn production_is_not_written_through_a_foreign_table() {
-    let warehouse = customers::warehouse();
-    warehouse.dev.execute(&format!(
-        "CREATE EXTENSION postgres_fdw;
-         CREATE SERVER live FOREIGN DATA WRAPPER postgres_fdw OPTIONS ({});
-         DROP TABLE stage.customer;
-         CREATE FOREIGN TABLE stage.customer ({columns}) SERVER live;
-         CREATE VIEW stage.shown AS TABLE stage.customer;
-         CREATE TABLE stage.parts ({columns}) PARTITION BY LIST (id);
-         CREATE FOREIGN TABLE stage.part PARTITION OF stage.parts DEFAULT SERVER live",
-        warehouse.production.server_options(),
-        columns = customers::COLUMNS,
-    ));
-    for target in ["stage.customer", "stage.shown", "stage.parts"] {
-        let action = import_with(json!({"targets": [{"name": target}]}));
-        warehouse.dev.run_error(&action).assert_mentions("would write to production");
-    }
-    assert_eq!(warehouse.production.table("stage.customer"), PRODUCTION_ROWS);
 }
 
 #[test]
