@@ -96,11 +96,11 @@ pub fn run<J: Job>(
     most_jobs: usize,
     mut listen: impl FnMut(usize, Result<J::Report>) -> Result<()>,
 ) -> Result<usize> {
-    let wanted = Some(most_jobs.min(tasks.len())).filter(|jobs| *jobs > 1).unwrap_or(0);
+    let wanted = most_jobs.min(tasks.len());
     let mut waiting: VecDeque<(usize, &J::Task)> = tasks.iter().enumerate().collect();
     let mut workers = Vec::new();
-    if wanted > 0 {
-        let identity = subtransaction(Identity::of_caller)?;
+    if wanted > 1 {
+        let identity = Identity::of_caller();
         transactions.commit()?;
         workers.extend((0..wanted).map_while(|_| start(&identity, job)));
     }

@@ -265,3 +265,19 @@ pub fn grow_send_buffer(bytes: usize) -> crate::error::Result<()> {
     }
     Ok(())
 }
+
+/// # Safety
+/// The slice lasts until a setting is added, or the current memory is freed.
+pub unsafe fn all_settings<'a>() -> &'a [*mut pg_sys::config_generic] {
+    // SAFETY: the array has that many elements.
+    unsafe {
+        #[cfg(feature = "pg15")]
+        let (settings, count) = (pg_sys::get_guc_variables(), pg_sys::GetNumConfigOptions());
+        #[cfg(not(feature = "pg15"))]
+        let (settings, count) = {
+            let mut count = 0;
+            (pg_sys::get_guc_variables(&mut count), count)
+        };
+        std::slice::from_raw_parts(settings, count as usize)
+    }
+}

@@ -2,13 +2,17 @@
 
 use std::ffi::CString;
 
-use pgrx::pg_sys;
+use pgrx::pg_sys::{self, GucContext as Context, GucSource as Source};
 use serde::{Deserialize, Serialize};
 
 use super::function::Call;
 use super::session::{self, Role, in_memory};
-use super::{catch, spi, text};
+use super::{catch, compat, text};
 use crate::error::{Error, Result, SqlState};
+
+/// In this order, since a change of the session's user resets the role.
+const ROLE_SETTINGS: [&str; 2] = ["session_authorization", "role"];
+const UNTRANSFERABLE_SETTINGS: [&str; 3] = ["client_encoding", "temp_buffers", "seed"];
 
 /// The right to commit. A transaction is open whenever one of these exists.
 pub struct Transactions {
@@ -42,11 +46,12 @@ impl Transactions {
         }
         let transactions = Self { in_worker: true };
         transactions.begin();
-        for Setting { name, value } in &identity.settings {
-            // SAFETY: the caller's session has these values already, so they lend no privilege.
+        for Setting { name, value, is_privileged } in &identity.settings {
+            // SAFETY: both are C strings, and a bad value only raises.
             unsafe {
-                let context = pg_sys::GucContext::PGC_SUSET;
-                let source = pg_sys::GucSource::PGC_S_SESSION;
+                let context =
+                    if *is_privileged { Context::PGC_SUSET } else { Context::PGC_USERSET };
+                let source = Source::PGC_S_SESSION;
                 pg_sys::SetConfigOption(
                     text::to_server(name),
                     text::to_server(value),
@@ -121,6 +126,14 @@ impl Transactions {
 struct Setting {
     name: String,
     value: String,
+    /// Not for a library that is yet to be loaded: only then is its value checked against the role.
+    is_privileged: bool,
+}
+
+impl Setting {
+    fn current(name: String, is_privileged: bool) -> Option<Self> {
+        session::setting(&name).map(|value| Self { name, value, is_privileged })
+    }
 }
 
 /// Who a worker is.
@@ -142,18 +155,31 @@ impl Identity {
     }
 
     /// The current role, with the settings that this session has changed.
-    pub fn of_caller() -> Result<Self> {
-        let mut settings: Vec<Setting> = spi::query(
-            "SELECT name, setting AS value FROM pg_catalog.pg_settings
-             WHERE source OPERATOR(pg_catalog.=) ANY ('{client,session}')
-               AND context OPERATOR(pg_catalog.=) ANY ('{user,superuser}')
-               AND name OPERATOR(pg_catalog.!~) '^(transaction_|client_encoding$|temp_buffers$)'",
-            &[],
-        )?;
-        for name in ["session_authorization", "role"] {
-            settings
-                .extend(session::setting(name).map(|value| Setting { name: name.into(), value }));
-        }
-        Ok(Self { role: Some(Role::current().0), settings, ..Self::of_login() })
+    pub fn of_caller() -> Self {
+        let mut settings = changed_settings();
+        settings
+            .extend(ROLE_SETTINGS.iter().filter_map(|name| Setting::current((*name).into(), true)));
+        Self { role: Some(Role::current().0), settings, ..Self::of_login() }
+    }
+}
+
+/// pg_settings would leave out a user's own, such as `app.tenant`, on which a default or a policy
+/// may depend.
+fn changed_settings() -> Vec<Setting> {
+    let is_transferable = |name: &String| {
+        !name.starts_with("transaction_")
+            && ROLE_SETTINGS.iter().chain(&UNTRANSFERABLE_SETTINGS).all(|own| own != name)
+    };
+    // SAFETY: the settings are read before any can be added.
+    unsafe {
+        let changed = compat::all_settings().iter().map(|setting| &**setting).filter(|setting| {
+            matches!(setting.source, Source::PGC_S_CLIENT | Source::PGC_S_SESSION)
+                && matches!(setting.context, Context::PGC_USERSET | Context::PGC_SUSET)
+        });
+        let read = |setting: &pg_sys::config_generic| {
+            let name = text::optional(setting.name).filter(is_transferable)?;
+            Setting::current(name, setting.context == Context::PGC_SUSET)
+        };
+        changed.filter_map(read).collect()
     }
 }

@@ -197,7 +197,7 @@ impl Pipeline {
                     let event = serde_json::to_string(&Failure::new(table, &error))
                         .map_err(Error::internal)?;
                     let errand =
-                        (Identity::of_caller()?, filter.event_sql(), &table.name.schema, event);
+                        (Identity::of_caller(), filter.event_sql(), &table.name.schema, event);
                     let worker = (c"dsgate_failure_filter_worker", "dsgate load filter");
                     errand::send::<Result<()>>(worker, &errand, &error)?.unwrap_or(Ok(()))
                 };

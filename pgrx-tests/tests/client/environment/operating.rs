@@ -77,6 +77,25 @@ fn with_few_slots_fewer_jobs_run_and_a_crash_is_resumed() {
 }
 
 #[test]
+fn jobs_have_the_sessions_own_settings_too() {
+    let warehouse = Warehouse::default();
+    let dev = &warehouse.dev;
+    for table in ["a", "b"] {
+        warehouse.create_table(table, "id int");
+        warehouse.production.execute(&format!("INSERT INTO stage.{table} VALUES (1)"));
+        dev.execute(&format!(
+            "ALTER TABLE stage.{table} ADD tenant text DEFAULT current_setting('app.tenant', true)"
+        ));
+    }
+    dev.execute("SET app.tenant = 'north'");
+
+    dev.execute(&call(", on_mismatch => 'common_columns'"));
+
+    assert!(notices(dev).contains("2 jobs"));
+    assert_eq!([dev.table("stage.a"), dev.table("stage.b")], [["1|north"]; 2]);
+}
+
+#[test]
 fn progress_is_live_for_another_role() {
     let warehouse = Warehouse::default();
     let dev = &warehouse.dev;
