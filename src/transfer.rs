@@ -138,7 +138,7 @@ impl Transfer {
             .of_columns(&loaded.iter().map(|pair| pair.target.name.as_str()).collect::<Vec<_>>());
         masks.require_reviewed(&order.table.name)?;
         let mut reading = Reading {
-            masks: masks.clone(),
+            masks: masks.respelt(pairs),
             from: source.from.clone(),
             filter: order.filter.cloned(),
         };

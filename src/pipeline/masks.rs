@@ -2,7 +2,7 @@
 
 use super::Key;
 use super::ready::postgres::KEY_SETTING;
-use crate::dialect::{Fragment, TableName, list};
+use crate::dialect::{Fragment, TableName, ident, list, same_name};
 use crate::error::{Error, Origin, Result, SqlState};
 use crate::gate::structure::{Column, ColumnPair};
 
@@ -21,6 +21,23 @@ impl Mask {
     pub fn needs_key(&self) -> bool {
         self.expression.text().contains(KEY_SETTING)
             || self.for_snowflake.as_deref().and_then(super::ready::find_call).is_some()
+    }
+
+    /// A rule spells columns as the target does, and production may use another letter case.
+    fn respell(&mut self, pairs: &[ColumnPair]) {
+        let text = self.expression.text().to_lowercase();
+        let aliases = list(pairs.iter().filter_map(|pair| {
+            let (there, here) = (ident(&pair.production.name), ident(&pair.target.name));
+            let is_read = || text.contains(&here.trim_matches('"').to_lowercase());
+            (there != here && is_read()).then(|| format!("{there} AS {here}"))
+        }));
+        if !aliases.is_empty() {
+            // As in `probe`, the WHERE refuses an aggregate, which here would return the raw value.
+            let sql = self.expression.sql();
+            self.expression = Fragment::checked(format!(
+                "SELECT {sql} FROM (SELECT {aliases}) AS respelt WHERE true OR {sql} IS NULL"
+            ));
+        }
     }
 
     /// The mask does not compile, which is this side's fault wherever it was found.
@@ -77,12 +94,13 @@ impl Masks {
         if self.unreviewed.is_empty() {
             return Ok(());
         }
-        Err(Error::new(
-            SqlState::NOT_IN_PREREQUISITE_STATE,
-            format!("{table} has columns with neither a rule nor an approval: {}", list(&self.unreviewed)),
-        )
-        .with_detail("The setting unruled_columns is \"error\".")
-        .with_hint("Call dsgate.add_rule for those that are personal, and dsgate.approve_columns for the others."))
+        let columns = list(&self.unreviewed);
+        let message = format!("{table} has columns with neither a rule nor an approval: {columns}");
+        let hint = "Call dsgate.add_rule for those that are personal, and dsgate.approve_columns \
+                    for the others.";
+        Err(Error::new(SqlState::NOT_IN_PREREQUISITE_STATE, message)
+            .with_detail("The setting unruled_columns is \"error\".")
+            .with_hint(hint))
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,6 +127,13 @@ impl Masks {
         narrowed
     }
 
+    /// For a PostgreSQL production that shares the columns `pairs` with the target.
+    pub fn respelt(&self, pairs: &[ColumnPair]) -> Self {
+        let mut respelt = self.clone();
+        respelt.masks.iter_mut().for_each(|mask| mask.respell(pairs));
+        respelt
+    }
+
     /// Makes safe an error that arose while raw values were being read or masked.
     pub fn conceal(&self, error: Error) -> Error {
         if self.is_empty() {
@@ -130,7 +155,7 @@ impl Masks {
         let is_ruled = |number: &i16| {
             let input = production.iter().find(|column| column.number == *number);
             input.is_some_and(|input| {
-                self.masks.iter().any(|mask| crate::dialect::same_name(&mask.column, &input.name))
+                self.masks.iter().any(|mask| same_name(&mask.column, &input.name))
             })
         };
         let leaks = |pair: &&&ColumnPair| {

@@ -181,9 +181,12 @@ impl Shape {
 }
 
 pub(super) fn find_call(text: &str) -> Option<usize> {
-    let lower = text.to_ascii_lowercase();
-    let is_call = |at: &usize| lower[at + CALL.len()..].trim_start().starts_with('(');
-    lower.match_indices(CALL).map(|(at, _)| at).find(is_call)
+    let is_call = |at: &usize| {
+        text.get(*at..).and_then(|rest| rest.split_at_checked(CALL.len())).is_some_and(
+            |(name, rest)| name.eq_ignore_ascii_case(CALL) && rest.trim_start().starts_with('('),
+        )
+    };
+    (0..text.len()).find(is_call)
 }
 
 /// Reads `('mask', column)`, and gives what follows too.

@@ -342,7 +342,7 @@ fn noise(value: &str, shape: Shape) -> Option<String> {
             let change = with(&[&change], "(sign(d) * ceil(abs(d)))::int8");
             format!("({})::int8", within(format!("{exact} + {change}"), largest.to_string()))
         }
-        Shape::Numeric(None) => format!("round({moved}, scale({exact}))"),
+        Shape::Numeric(None) => format!("round({moved}, coalesce(scale({exact}), 0))"),
         Shape::Numeric(Some((precision, scale))) => within(
             format!("round({moved}, {scale})"),
             format!("{}e{}", "9".repeat(precision.unsigned_abs() as usize), -scale),

@@ -174,3 +174,38 @@ fn environments_agree_only_if_given_the_same_secret() {
     let shared = Some("correct horse battery staple");
     assert_eq!(masked_with(shared), masked_with(shared));
 }
+
+#[test]
+fn production_may_spell_a_masked_column_in_another_case() {
+    Warehouse::for_each_transport(|warehouse, _| {
+        let dev = &warehouse.dev;
+        let rows = "VALUES (4711, 'ada@corp.test', 'Ada', 'x')";
+        fill(warehouse, "t", r#"id int, email text, "Name" text, note text"#, rows);
+        let by_hand = r#"md5("Name" || note)"#;
+        add_rules(dev, "t", &[("id", "digits"), ("email", "email"), ("name", by_hand)]);
+        dev.run(&masked_import("t"));
+        let masked = dev.table("stage.t");
+        warehouse.production.execute(
+            r#"ALTER TABLE stage.t RENAME id TO "ID"; ALTER TABLE stage.t RENAME email TO "EMail";
+               ALTER TABLE stage.t RENAME "Name" TO name"#,
+        );
+
+        assert_eq!(dev.run(&masked_import("t"))["route"], "stage");
+        assert_eq!(dev.table("stage.t"), masked);
+        dev.execute("SELECT dsgate.copy_table('9', 'stage.t')");
+        assert_eq!(dev.value("SELECT matches FROM dsgate.verify('9', '{stage}')"), "t");
+        assert_eq!(dev.count("dsgate.audit('{stage}') WHERE status = 'masked'"), 3);
+
+        dev.execute("UPDATE dws_konfig.vv_anonymisierung SET ausdruck = 'max(email)' WHERE spalten_name = 'email'");
+        dev.run_error(&masked_import("t")).assert_sqlstate("42803");
+    });
+}
+
+#[test]
+fn noise_leaves_what_is_no_finite_number() {
+    let warehouse = Warehouse::default();
+    fill(&warehouse, "t", "n numeric", "VALUES ('NaN'), ('Infinity'), ('-Infinity')");
+    add_rules(&warehouse.dev, "t", &[("n", "noise")]);
+    warehouse.dev.run(&masked_import("t"));
+    assert_eq!(warehouse.dev.table("stage.t"), ["-Infinity", "Infinity", "NaN"]);
+}
