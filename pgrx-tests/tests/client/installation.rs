@@ -56,3 +56,12 @@ fn each_version_upgrades_to_the_same_as_a_fresh_install_and_keeps_its_data() {
         assert_eq!(upgraded.table("dsgate.settings"), ["anonymize|on"]);
     }
 }
+
+#[test]
+fn a_publication_of_all_tables_does_not_stop_the_bookkeeping() {
+    let dev = Warehouse::default().dev;
+    dev.execute("CREATE PUBLICATION everything FOR ALL TABLES");
+    for table in dev.rows("SELECT tablename FROM pg_tables WHERE schemaname = 'dsgate'") {
+        dev.execute(&format!("DELETE FROM dsgate.{table} WHERE false"));
+    }
+}
