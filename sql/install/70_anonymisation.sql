@@ -31,17 +31,60 @@ CREATE TABLE dsgate.table_loads (
     replaces boolean NOT NULL,
     -- For each loaded column, the fingerprint of its mask, or null if it had none.
     columns jsonb NOT NULL,
-    -- The OID of this very table. A restore changes it, and the other numbers are then void.
+    -- The OID of this very table. A restore changes it, and table_number is then void.
     installation bigint NOT NULL,
     -- Tells the table from a later one of the same name.
-    table_number bigint NOT NULL,
-    -- The materialised views over the table at the time of a masked load, and their files then.
-    older_views bigint[] NOT NULL,
-    older_view_files bigint[] NOT NULL
+    table_number bigint NOT NULL
 );
 CREATE INDEX ON dsgate.table_loads (table_name, schema_name);
 COMMENT ON TABLE dsgate.table_loads IS 'Internal: how the rows that each table holds were masked. dsgate.audit reads it.';
 SELECT pg_extension_config_dump('dsgate.table_loads', '');
+
+-- It has no key, so that loads of two tables beneath one view do not wait for each other. It is
+-- not dumped, since a restore refreshes every view.
+CREATE TABLE dsgate.stale_views (view_number bigint NOT NULL);
+CREATE INDEX ON dsgate.stale_views (view_number);
+COMMENT ON TABLE dsgate.stale_views IS
+    'Internal: the OIDs of materialised views that are older than a masked load beneath them. dsgate.audit reads it.';
+
+-- The catalog cannot tell afterwards whether a view was refreshed: VACUUM FULL gives it a new file too.
+CREATE FUNCTION dsgate.note_refresh() RETURNS event_trigger
+    LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    filled oid := (SELECT objid FROM pg_event_trigger_ddl_commands() WHERE object_type = 'materialized view' LIMIT 1);
+BEGIN
+    IF filled IS NULL OR NOT EXISTS (SELECT FROM dsgate.stale_views) THEN
+        RETURN;
+    END IF;
+    IF EXISTS (
+        WITH RECURSIVE read(oid) AS (
+            SELECT filled
+            UNION
+            SELECT d.refobjid
+            FROM read
+            JOIN pg_class c ON c.oid = read.oid AND (c.relkind = 'v' OR c.oid = filled)
+            JOIN pg_rewrite r ON r.ev_class = c.oid
+            JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = r.oid AND d.refclassid = 'pg_class'::regclass
+        )
+        SELECT FROM read JOIN dsgate.stale_views ON view_number = read.oid::int8 WHERE read.oid <> filled
+    ) THEN
+        INSERT INTO dsgate.stale_views SELECT filled EXCEPT SELECT view_number FROM dsgate.stale_views;
+    -- CONCURRENTLY takes a weaker lock, and leaves the former rows in the file.
+    ELSIF EXISTS (SELECT FROM pg_locks WHERE pid = pg_backend_pid() AND relation = filled AND mode = 'AccessExclusiveLock') THEN
+        DELETE FROM dsgate.stale_views WHERE ctid = ANY (ARRAY(
+            SELECT ctid FROM dsgate.stale_views
+            WHERE view_number = filled::int8 OR NOT EXISTS (SELECT FROM pg_class WHERE oid = view_number::oid)
+            FOR UPDATE SKIP LOCKED));
+    END IF;
+EXCEPTION WHEN serialization_failure THEN
+    -- The user's statement must not fail for this. The view stays as the audit knew it.
+END
+$$;
+COMMENT ON FUNCTION dsgate.note_refresh IS 'Internal: keeps dsgate.stale_views current when a materialised view is filled.';
+CREATE EVENT TRIGGER dsgate_note_refresh ON ddl_command_end
+    WHEN TAG IN ('CREATE MATERIALIZED VIEW', 'REFRESH MATERIALIZED VIEW') EXECUTE FUNCTION dsgate.note_refresh();
+ALTER EVENT TRIGGER dsgate_note_refresh ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER dsgate_note_refresh IS 'Tells dsgate.audit that a materialised view has been filled.';
 
 CREATE FUNCTION dsgate.add_rule(target text, column_name text, mask text) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_add_rule';
@@ -74,7 +117,8 @@ COMMENT ON FUNCTION dsgate.preview IS 'Shows the first rows that dsgate.run woul
 
 CREATE FUNCTION dsgate.mask_table(target text) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_mask_table';
-COMMENT ON FUNCTION dsgate.mask_table(text) IS 'Applies the rules to the rows that a table holds, and returns their number.';
+COMMENT ON FUNCTION dsgate.mask_table(text) IS
+    'Applies the rules to the rows that a table holds, refreshes the materialised views above, and returns the number of rows.';
 
 CREATE FUNCTION dsgate.mask_table(targets text[]) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_mask_tables';

@@ -43,8 +43,11 @@ fn loads(table: u32) -> Result<Vec<Loaded>> {
 
 pub fn of(schemas: Option<&[String]>) -> Result<Vec<Row>> {
     let book = RuleBook::read_if_any()?;
-    let stale: Vec<u32> =
-        spi::values(spi::own(include_str!("../../sql/queries/stale_views.sql"), &[])?);
+    let stale: Vec<u32> = spi::values(spi::own(
+        "SELECT oid AS value FROM pg_class
+         WHERE relkind = 'm' AND relispopulated AND oid::int8 IN (TABLE dsgate.stale_views)",
+        &[],
+    )?);
     let mut rows = Vec::new();
     for table in relations(schemas)? {
         let loads = loads(table.oid)?;
@@ -61,7 +64,8 @@ pub fn of(schemas: Option<&[String]>) -> Result<Vec<Row>> {
         let audit = Audit { table: &table, masks, broken, approvals, loads };
         for column in &table.columns {
             let (status, detail) = if stale.contains(&table.oid) {
-                let why = "This materialised view is older than a masked load of a table that it reads. Refresh it.";
+                let why = "This materialised view is older than a masked load of a table that it \
+                           reads. Refresh it.";
                 (Status::LoadedRaw, Some(why.into()))
             } else {
                 audit.judge(column)?

@@ -8,10 +8,10 @@ use crate::catalog::rules::RuleBook;
 use crate::catalog::runs::Run;
 use crate::catalog::settings::Settings;
 use crate::catalog::tables::{Kind, Table};
-use crate::dialect::TableRef;
+use crate::dialect::{TableRef, array, list};
 use crate::error::{Error, Result, SqlState};
 use crate::load::local::{LocalRows, MaskedRows};
-use crate::load::{Load, Target};
+use crate::load::{Load, Target, views};
 use crate::pg::cursor::Query;
 use crate::pg::session::{self, with_settings};
 use crate::pg::tuples::Spool;
@@ -23,7 +23,7 @@ use crate::wire::{Batch, Rows};
 /// Returns the number of rows. Foreign keys are checked once all `targets` are masked.
 pub fn mask(targets: &[TableRef]) -> Result<u64> {
     session::require_read_write(c"dsgate.mask_table");
-    let mut run = Run::of(Some(crate::dialect::list(targets.iter().map(ToString::to_string))));
+    let mut run = Run::of(Some(list(targets.iter().map(ToString::to_string))));
     run.route = Some("in_place".into());
     run_log::logged(run, |run| {
         let rows = reload(&ruled_tables(targets)?, run)?;
@@ -80,10 +80,12 @@ fn ruled_tables(targets: &[TableRef]) -> Result<Vec<(Table, Masks)>> {
         }
     }
     // A partition that is named beside its parent must not be masked twice.
-    let within = "SELECT relid::oid AS value FROM unnest($1::oid[]) AS t, pg_partition_tree(t) WHERE level > 0";
-    for partition in
-        spi::values::<u32>(spi::catalog(within, &[&crate::dialect::array(ruled.keys())])?)
-    {
+    let partitions = spi::catalog(
+        "SELECT relid::oid AS value FROM unnest($1::oid[]) AS t, pg_partition_tree(t)
+         WHERE level > 0",
+        &[&array(ruled.keys())],
+    )?;
+    for partition in spi::values::<u32>(partitions) {
         ruled.remove(&partition);
     }
     Ok(ruled.into_values().collect())
@@ -92,8 +94,7 @@ fn ruled_tables(targets: &[TableRef]) -> Result<Vec<(Table, Masks)>> {
 /// A table with those that inherit from it, or the tables beneath a view.
 fn storing(target: &Table) -> Result<Vec<Table>> {
     let shown = target.origins.iter().flatten().map(|origin| origin.table);
-    let roots =
-        crate::dialect::array(shown.chain((target.kind != Kind::View).then_some(target.oid)));
+    let roots = array(shown.chain((target.kind != Kind::View).then_some(target.oid)));
     let oids = spi::values(spi::catalog(
         "WITH RECURSIVE family(oid) AS (
              SELECT unnest($1::oid[])
@@ -121,6 +122,7 @@ fn reload(tables: &[(Table, Masks)], run: &mut Run) -> Result<u64> {
         run.anonymized_columns.extend(masks.columns());
     }
     load.finish()?;
+    views::refresh_all(&targets.iter().map(|target| target.table.oid).collect::<Vec<_>>())?;
     Ok(count)
 }
 

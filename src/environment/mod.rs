@@ -13,7 +13,6 @@ mod setup;
 mod single;
 mod snowflake;
 mod verify;
-mod views;
 
 use serde::{Deserialize, Serialize};
 

@@ -6,11 +6,12 @@ use serde::Serialize;
 
 use super::copy::{self, Copier, Member};
 use super::plan::{Plan, Verdict};
-use super::{Selection, Source, refuse_on_production, views};
+use super::{Selection, Source, refuse_on_production};
 use crate::catalog::tables::Table;
 use crate::connection::Transport;
 use crate::dialect::TableRef;
 use crate::error::{Error, Result, SqlState};
+use crate::load::views;
 use crate::pg::{self, session};
 use crate::run_log;
 

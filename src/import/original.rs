@@ -3,12 +3,14 @@
 use super::answer::{Answer, RunFacts};
 use super::{Import, Intent};
 use crate::action::{Command, LoadMode, OnFallback};
+use crate::catalog::tables::Table;
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
 use crate::gate::{Production, Refusal};
 use crate::load::evidence;
 use crate::modules::Job;
 use crate::modules::pipeline::{Pipeline, Report};
+use crate::pipeline::Masks;
 use crate::{pg, transfer};
 
 impl Import<'_> {
@@ -75,6 +77,9 @@ impl Import<'_> {
         if !dsgate_loads && self.intent.preview().is_some() {
             return Err(super::no_preview(&answer));
         }
+        if !runs_module && !self.settings.production {
+            self.targets.iter().try_for_each(|(table, _)| evidence::require_writer(table))?;
+        }
         if !dsgate_loads {
             self.refuse_unmasked(&answer.message)?;
             if self.action.command == Command::Run {
@@ -117,14 +122,17 @@ impl Import<'_> {
         if self.action.caller_masks {
             return Ok(());
         }
-        match self.targets.iter().find(|(_, masks)| !masks.is_empty()) {
-            None => self.targets.iter().try_for_each(|(table, masks)| masks.require_reviewed(&table.name)),
-            Some((table, masks)) => Err(Error::new(
-                SqlState::NOT_IN_PREREQUISITE_STATE,
-                format!("{} has anonymisation rules, but its import would not pass through dsgate", table.name),
-            )
-            .with_detail(format!("The ruled columns are {}, and {why_not_staged}.", list(masks.columns())))
-            .with_hint("Let the module return its rows, or mask them yourself and say so with \"callerMasks\": true.")),
-        }
+        let Some((table, masks)) = self.targets.iter().find(|(_, masks)| !masks.is_empty()) else {
+            let reviewed = |(table, masks): &(Table, Masks)| masks.require_reviewed(&table.name);
+            return self.targets.iter().try_for_each(reviewed);
+        };
+        let (name, columns) = (&table.name, list(masks.columns()));
+        let message =
+            format!("{name} has anonymisation rules, but its import would not pass through dsgate");
+        let hint = "Let the module return its rows, or mask them yourself and say so with \
+                    \"callerMasks\": true.";
+        Err(Error::new(SqlState::NOT_IN_PREREQUISITE_STATE, message)
+            .with_detail(format!("The ruled columns are {columns}, and {why_not_staged}."))
+            .with_hint(hint))
     }
 }

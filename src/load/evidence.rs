@@ -2,7 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::stored_tables;
+use super::{Target, stored_tables};
+use crate::action::LoadMode;
 use crate::catalog::rules::relatives;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::array;
@@ -33,6 +34,15 @@ pub fn record(target: &Table, loaded: &[&str], masks: &Masks, emptied: bool) -> 
     Ok(())
 }
 
+/// The caller says that it will load `target` itself. That lowers the table's standing in the
+/// audit, so a caller who could not is refused.
+pub fn require_writer(target: &Table) -> Result<()> {
+    if target.snowflake.is_some() {
+        return Ok(());
+    }
+    Target::check_privileges(target, LoadMode::Append)
+}
+
 /// Somebody else is about to write `target`, and dsgate cannot vouch for it.
 pub fn record_unseen(target: &Table) -> Result<()> {
     if target.snowflake.is_some() {
@@ -48,7 +58,7 @@ fn note(
     masks: &Masks,
     mut emptied: bool,
 ) -> Result<()> {
-    let (mut views, mut joins_rows) = (Vec::<u32>::new(), false);
+    let mut joins_rows = false;
     if !masks.is_empty() {
         if !emptied && matches!(table.kind, Kind::Plain | Kind::Partitioned) {
             joins_rows = has_rows(table)?;
@@ -60,8 +70,7 @@ fn note(
             spi::own::<()>(forget, &[&table.oid, &array(masks.columns())])?;
         }
         let family = array(relatives(&[table.oid])?.iter().map(|relative| relative.oid));
-        let dependent = include_str!("../../sql/queries/dependent_views.sql");
-        views = spi::values(spi::catalog(dependent, &[&family])?);
+        spi::own::<()>(include_str!("../../sql/queries/mark_views_stale.sql"), &[&family])?;
     }
     // The kept plan is made while the log is still empty, and would then read all of it in each load.
     let by_index =
@@ -69,7 +78,7 @@ fn note(
     with_settings(&by_index, || {
         spi::own::<()>(
             include_str!("../../sql/queries/record_load.sql"),
-            &[&table.oid, &Value::Object(columns), &emptied, &array(views), &joins_rows],
+            &[&table.oid, &Value::Object(columns), &emptied, &joins_rows],
         )
         .map(drop)
     })

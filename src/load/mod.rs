@@ -12,6 +12,7 @@ pub mod preview;
 mod sequences;
 pub mod snowflake;
 mod statistics;
+pub mod views;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::rc::Rc;

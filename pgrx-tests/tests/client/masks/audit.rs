@@ -143,6 +143,50 @@ fn a_materialised_view_is_flagged_until_it_has_the_masked_rows() {
 }
 
 #[test]
+fn only_a_full_refresh_from_fresh_rows_clears_a_materialised_view() {
+    let warehouse = warehouse();
+    let (dev, owner) = (&warehouse.dev, warehouse.dev.create_role("owner"));
+    dev.run(&Warehouse::import("t"));
+    dev.execute(&format!(
+        "CREATE MATERIALIZED VIEW stage.m AS SELECT id FROM stage.t;
+         CREATE UNIQUE INDEX key ON stage.m (id);
+         ALTER MATERIALIZED VIEW stage.m OWNER TO {owner};
+         GRANT USAGE ON SCHEMA stage TO {owner}; GRANT SELECT ON stage.t TO {owner}"
+    ));
+    dev.run(&masked_import("t"));
+    let owner = dev.connect_as(&owner);
+    for statement in [
+        "VACUUM FULL stage.m",
+        "CLUSTER stage.m USING key",
+        "REFRESH MATERIALIZED VIEW CONCURRENTLY stage.m",
+        "BEGIN; REFRESH MATERIALIZED VIEW stage.m; ROLLBACK",
+    ] {
+        owner.execute(statement);
+        assert_eq!(status(dev, "m"), "loaded_raw", "after {statement}");
+    }
+
+    dev.execute("CREATE MATERIALIZED VIEW stage.later AS TABLE stage.m");
+    owner.execute("REFRESH MATERIALIZED VIEW stage.m");
+    owner.execute("VACUUM FULL stage.m");
+    assert_eq!([status(dev, "m"), status(dev, "later")], ["unreviewed", "loaded_raw"]);
+}
+
+#[test]
+fn a_caller_who_cannot_write_a_table_cannot_spoil_its_status() {
+    let warehouse = warehouse();
+    let dev = &warehouse.dev;
+    dev.run(&masked_import("t"));
+    close_gate(&warehouse);
+    let caller = dev.connect_as(&warehouse.create_operator());
+
+    for flags in ["false, false", "true, true"] {
+        let hand_back = format!("SELECT dsgate.try_stage('7', 'stage.t', {flags})");
+        caller.error(&hand_back).assert_sqlstate("42501").assert_mentions("INSERT");
+    }
+    assert_eq!(status(dev, "t"), "unreviewed masked");
+}
+
+#[test]
 fn the_secret_approvals_and_statuses_survive_a_dump() {
     let warehouse = warehouse();
     let dev = &warehouse.dev;

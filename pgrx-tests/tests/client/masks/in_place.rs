@@ -83,3 +83,27 @@ fn it_loses_no_row_to_a_policy_or_trigger_and_spares_production() {
     dev.execute(mask);
     assert_eq!(dev.table("stage.t"), ["1|x", "2|x"]);
 }
+
+#[test]
+fn it_refreshes_the_materialised_views_above_or_changes_nothing() {
+    let warehouse = Warehouse::default();
+    let (dev, operator) = (&warehouse.dev, warehouse.create_operator());
+    dev.execute(&format!(
+        "CREATE TABLE stage.t (name text); INSERT INTO stage.t VALUES ('raw');
+         GRANT ALL ON stage.t TO {operator};
+         CREATE MATERIALIZED VIEW stage.outer_view AS SELECT 1 / (name = 'raw')::int FROM stage.t"
+    ));
+    add_rules(dev, "t", &[("name", "'x'")]);
+    let (caller, mask) = (dev.connect_as(&operator), "SELECT dsgate.mask_table('stage.t')");
+    caller.error(mask).assert_sqlstate("22012").assert_mentions("stage.outer_view");
+    assert_eq!(dev.table("stage.t"), ["raw"]);
+
+    dev.execute(
+        "DROP MATERIALIZED VIEW stage.outer_view;
+         CREATE MATERIALIZED VIEW stage.inner_view AS TABLE stage.t;
+         CREATE MATERIALIZED VIEW stage.outer_view AS TABLE stage.inner_view",
+    );
+    caller.execute(mask);
+    assert_eq!(dev.table("stage.outer_view"), ["x"]);
+    assert_eq!(dev.count("dsgate.audit('{stage}') WHERE status = 'loaded_raw'"), 0);
+}

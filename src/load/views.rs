@@ -1,4 +1,4 @@
-//! The materialised views that still hold a copied table's former rows.
+//! The materialised views that still hold a reloaded table's former rows.
 
 use serde::Deserialize;
 
@@ -19,6 +19,12 @@ pub struct View {
 pub fn depending_on(tables: &[u32]) -> Result<Vec<View>> {
     let family = array(relatives(tables)?.iter().map(|relative| relative.oid));
     spi::catalog(include_str!("../../sql/queries/views_to_refresh.sql"), &[&family])
+}
+
+/// Within this transaction.
+pub fn refresh_all(tables: &[u32]) -> Result<()> {
+    let refresh = |view: &View| view.refresh().map_err(|error| error.about(&view.name));
+    depending_on(tables)?.iter().try_for_each(refresh)
 }
 
 impl View {
