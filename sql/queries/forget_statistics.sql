@@ -20,7 +20,5 @@ WITH RECURSIVE ancestors(oid) AS (
         FOR UPDATE OF d SKIP LOCKED))
 )
 DELETE FROM pg_statistic WHERE ctid = ANY (ARRAY(
-    SELECT s.ctid FROM pg_statistic s
-    WHERE s.starelid = ANY (ARRAY(SELECT DISTINCT relation FROM sampled))
-      AND (s.starelid, s.staattnum) IN (SELECT * FROM sampled)
+    SELECT s.ctid FROM sampled JOIN pg_statistic s ON (s.starelid, s.staattnum) = (relation, number)
     FOR UPDATE OF s SKIP LOCKED))

@@ -4,8 +4,11 @@ WITH RECURSIVE reached(oid) AS (
     UNION
     SELECT r.ev_class
     FROM reached
-    JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = reached.oid AND d.classid = 'pg_rewrite'::regclass
-    JOIN pg_rewrite r ON r.oid = d.objid
+    -- OFFSET keeps the planner from starting at all the views of the database.
+    CROSS JOIN LATERAL (
+        SELECT ev_class FROM pg_depend JOIN pg_rewrite ON oid = objid
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = reached.oid AND classid = 'pg_rewrite'::regclass
+        OFFSET 0) r
 )
 INSERT INTO dsgate.stale_views
 SELECT oid FROM pg_class WHERE oid = ANY (ARRAY(SELECT oid FROM reached)) AND relkind = 'm'

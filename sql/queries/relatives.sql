@@ -13,9 +13,12 @@ WITH RECURSIVE ancestors(oid) AS (
     UNION
     SELECT r.ev_class
     FROM reached
-    JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = reached.oid AND d.classid = 'pg_rewrite'::regclass
-    JOIN pg_rewrite r ON r.oid = d.objid
-    JOIN pg_class v ON v.oid = r.ev_class AND v.relkind = 'v'
+    -- OFFSET keeps the planner from starting at all the views of the database.
+    CROSS JOIN LATERAL (
+        SELECT ev_class FROM pg_depend JOIN pg_rewrite ON oid = objid
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = reached.oid AND classid = 'pg_rewrite'::regclass
+          AND (SELECT relkind FROM pg_class v WHERE v.oid = ev_class) = 'v'
+        OFFSET 0) r
 )
 SELECT c.oid, json_build_object('schema', n.nspname, 'name', c.relname) AS name
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace

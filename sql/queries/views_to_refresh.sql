@@ -4,8 +4,12 @@ WITH RECURSIVE reached(oid, depth) AS (
     UNION
     SELECT r.ev_class, depth + 1
     FROM reached
-    JOIN pg_depend d ON d.refclassid = 'pg_class'::regclass AND d.refobjid = reached.oid AND d.classid = 'pg_rewrite'::regclass
-    JOIN pg_rewrite r ON r.oid = d.objid AND r.ev_type = '1' AND r.ev_class <> reached.oid
+    -- OFFSET keeps the planner from starting at all the views of the database.
+    CROSS JOIN LATERAL (
+        SELECT ev_class FROM pg_depend JOIN pg_rewrite ON oid = objid
+        WHERE refclassid = 'pg_class'::regclass AND refobjid = reached.oid AND classid = 'pg_rewrite'::regclass
+          AND ev_type = '1' AND ev_class <> reached.oid
+        OFFSET 0) r
     -- Views can be made to read each other.
     WHERE depth < 200
 )

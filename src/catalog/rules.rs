@@ -43,6 +43,18 @@ impl RulesTable {
             snowflake_column: snowflake.map(|column| ident(&column.name)),
         })
     }
+
+    /// As the caller, and in full: a policy that hid a rule would let raw values through.
+    fn rules(&self) -> Result<Vec<Rule>> {
+        let Self { name, columns: [schema, table, column, expression], snowflake_column } = self;
+        let for_snowflake = snowflake_column.as_deref().unwrap_or("NULL");
+        let select = format!(
+            "SELECT {schema}::pg_catalog.text AS schema, {table}::pg_catalog.text AS table, \
+             {column}::pg_catalog.text AS column, {expression}::pg_catalog.text AS expression, \
+             {for_snowflake}::pg_catalog.text AS for_snowflake FROM {name}"
+        );
+        with_settings(&[("row_security", "off")], || spi::query(&select, &[]))
+    }
 }
 
 #[derive(Deserialize)]
@@ -64,26 +76,20 @@ fn book_key(table: &str) -> String {
 impl RuleBook {
     /// The table or view that holds the rules, if there is one.
     pub fn table() -> Result<Option<u32>> {
+        // Looking for a table in any letter case reads all of pg_class.
+        let schema = "SELECT true AS value FROM pg_namespace WHERE nspname ILIKE '%dws_konfig%'";
+        if spi::catalog::<spi::Single<bool>>(schema, &[])?.is_empty() {
+            return Ok(None);
+        }
         tables::find(&TableRef::parse(RULES_TABLE)?)
     }
 
-    /// As the caller, and in full: a policy that hid a rule would let raw values through.
     pub fn read() -> Result<Self> {
-        let read = || {
-            let RulesTable { name, columns: [schema, table, column, expression], snowflake_column } =
-                RulesTable::find()?;
-            let for_snowflake = snowflake_column.as_deref().unwrap_or("NULL");
-            let select = format!(
-                "SELECT {schema}::pg_catalog.text AS schema, {table}::pg_catalog.text AS table, \
-                 {column}::pg_catalog.text AS column, {expression}::pg_catalog.text AS expression, \
-                 {for_snowflake}::pg_catalog.text AS for_snowflake FROM {name}"
-            );
-            with_settings(&[("row_security", "off")], || spi::query::<Rule>(&select, &[]))
-        };
-        let rules = catch(read).map_err(|error: Error| {
-            error.about(format!("cannot read the anonymisation rules in {RULES_TABLE}")).with_hint(
-                "It needs the columns schema_name, tabellen_name, spalten_name and ausdruck, and the caller must see all its rows. dsgate.add_rule creates it.",
-            )
+        let rules = catch(|| RulesTable::find()?.rules()).map_err(|error: Error| {
+            let hint = "It needs the columns schema_name, tabellen_name, spalten_name and ausdruck, \
+                        and the caller must see all its rows. dsgate.add_rule creates it.";
+            let what = format!("cannot read the anonymisation rules in {RULES_TABLE}");
+            error.about(what).with_hint(hint)
         })?;
         let mut book: HashMap<String, Vec<Rule>> = HashMap::new();
         for rule in rules {
@@ -335,7 +341,8 @@ pub fn shape(column: &Column) -> Shape {
 }
 
 pub fn relatives(tables: &[u32]) -> Result<Vec<Named>> {
-    spi::catalog(include_str!("../../sql/queries/relatives.sql"), &[&array(tables)])
+    let query = include_str!("../../sql/queries/relatives.sql");
+    spi::by_index(|| spi::catalog(query, &[&array(tables)]))
 }
 
 fn origin_of<'a>(table: &'a Table, column: &Column) -> Option<&'a Origin> {

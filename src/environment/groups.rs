@@ -2,8 +2,6 @@
 
 use std::collections::HashMap;
 
-/// Up to this size a table costs more in round trips than in rows.
-const SMALL_BYTES: u64 = 256 << 10;
 /// Production's tables stay locked until their whole batch is read.
 const LARGEST_BATCH: usize = 50;
 
@@ -31,22 +29,23 @@ pub fn numbers(tables: &[u32], keys: impl IntoIterator<Item = (u32, u32)>) -> Ve
     tables.iter().map(&mut number_of).collect()
 }
 
-/// The jobs' tasks, largest first. Small groups that `may_share` a transaction on production come
-/// in batches, but never so few that a job has nothing to do.
+/// The jobs' tasks, largest first. Small groups come in batches that share a transaction on
+/// production, but never so few that a job has nothing to do.
 pub fn tasks<T>(
     mut groups: Vec<T>,
     jobs: usize,
     bytes: impl Fn(&T) -> u64,
-    may_share: impl Fn(&T) -> bool,
+    is_small: impl Fn(&T) -> bool,
 ) -> Vec<Vec<T>> {
     groups.sort_by_key(|group| std::cmp::Reverse(bytes(group)));
-    let is_small = |group: &T| bytes(group) <= SMALL_BYTES && may_share(group);
     let size = (groups.iter().filter(|group| is_small(group)).count() / (8 * jobs))
         .clamp(1, LARGEST_BATCH);
     let mut tasks: Vec<Vec<T>> = Vec::new();
     for group in groups {
         match tasks.last_mut() {
-            Some(batch) if batch.len() < size && is_small(&group) && batch.iter().all(is_small) => {
+            Some(batch)
+                if batch.len() < size && is_small(&group) && batch.iter().all(&is_small) =>
+            {
                 batch.push(group)
             }
             _ => tasks.push(vec![group]),
@@ -68,7 +67,7 @@ mod tests {
     #[test]
     fn large_groups_come_first_and_alone() {
         let sizes: Vec<u64> = [1 << 20].into_iter().chain(0..48).chain([1 << 30]).collect();
-        let tasks = tasks(sizes, 2, |size| *size, |_| true);
+        let tasks = tasks(sizes, 2, |size| *size, |size| *size < 100);
         assert_eq!(tasks[..3], [vec![1 << 30], vec![1 << 20], vec![47, 46, 45]]);
         assert_eq!(tasks.concat().len(), 50);
     }

@@ -1,13 +1,16 @@
-//! Many tables at once: which, in what order and in which jobs. Each goes through the one-table copy.
+//! Many tables at once: which, in what order and in which jobs. Each takes the one-table copy.
 
 mod columns;
 mod copy;
 mod create;
 mod filters;
+mod forecast;
 mod groups;
+mod job;
 mod plan;
 mod refresh;
 mod report;
+mod resume;
 mod selection;
 mod setup;
 mod single;
@@ -17,7 +20,8 @@ mod verify;
 use serde::{Deserialize, Serialize};
 
 pub use columns::OnMismatch;
-pub use refresh::{copy_environment, plan_environment};
+pub use forecast::plan_environment;
+pub use refresh::copy_environment;
 pub use selection::Selection;
 pub use setup::check_setup;
 pub use single::copy_table;

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use super::copy::{self, Copied};
 use super::filters::{Filter, Filters};
+use super::forecast::Planned;
 use super::plan::{ALREADY_COPIED, MISSING_HERE};
-use super::refresh::Planned;
 use super::report::Tally;
 use super::{OnMismatch, Options, Selection, Source, columns, refuse_on_production};
 use crate::action::LoadMode;

@@ -1,4 +1,4 @@
-//! What each load leaves for the audit. It is part of the load's transaction, so a rollback undoes it.
+//! What each load leaves for the audit. A rollback undoes it with the load.
 
 use serde_json::{Map, Value};
 
@@ -11,6 +11,10 @@ use crate::error::Result;
 use crate::pg::session::with_settings;
 use crate::pg::spi;
 use crate::pipeline::Masks;
+
+const FORGET_STATISTICS: &str = include_str!("../../sql/queries/forget_statistics.sql");
+const MARK_VIEWS_STALE: &str = include_str!("../../sql/queries/mark_views_stale.sql");
+const RECORD_LOAD: &str = include_str!("../../sql/queries/record_load.sql");
 
 /// `loaded` columns of `target` are about to take rows, with `masks` applied. If `emptied`, no
 /// earlier row is left.
@@ -66,22 +70,16 @@ fn note(
         }
         // ANALYZE keeps the old samples of a table or partition that it finds empty.
         if emptied {
-            let forget = include_str!("../../sql/queries/forget_statistics.sql");
-            spi::own::<()>(forget, &[&table.oid, &array(masks.columns())])?;
+            write(FORGET_STATISTICS, &[&table.oid, &array(masks.columns())])?;
         }
-        let family = array(relatives(&[table.oid])?.iter().map(|relative| relative.oid));
-        spi::own::<()>(include_str!("../../sql/queries/mark_views_stale.sql"), &[&family])?;
+        let family = relatives(&[table.oid])?;
+        write(MARK_VIEWS_STALE, &[&array(family.iter().map(|relative| relative.oid))])?;
     }
-    // The kept plan is made while the log is still empty, and would then read all of it in each load.
-    let by_index =
-        [("enable_seqscan", "off"), ("enable_hashjoin", "off"), ("enable_mergejoin", "off")];
-    with_settings(&by_index, || {
-        spi::own::<()>(
-            include_str!("../../sql/queries/record_load.sql"),
-            &[&table.oid, &Value::Object(columns), &emptied, &joins_rows],
-        )
-        .map(drop)
-    })
+    write(RECORD_LOAD, &[&table.oid, &Value::Object(columns), &emptied, &joins_rows])
+}
+
+fn write(statement: &'static str, parameters: spi::Parameters<'_>) -> Result<()> {
+    spi::by_index(|| spi::own::<()>(statement, parameters)).map(drop)
 }
 
 fn has_rows(table: &Table) -> Result<bool> {

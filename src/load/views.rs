@@ -18,7 +18,8 @@ pub struct View {
 /// In the order in which to refresh them.
 pub fn depending_on(tables: &[u32]) -> Result<Vec<View>> {
     let family = array(relatives(tables)?.iter().map(|relative| relative.oid));
-    spi::catalog(include_str!("../../sql/queries/views_to_refresh.sql"), &[&family])
+    let query = include_str!("../../sql/queries/views_to_refresh.sql");
+    spi::by_index(|| spi::catalog(query, &[&family]))
 }
 
 /// Within this transaction.

@@ -61,6 +61,13 @@ pub fn own<T: DeserializeOwned>(sql: &'static str, parameters: Parameters<'_>) -
         .act(|| catalog(sql, parameters))
 }
 
+/// For `catalog` or `own` queries that follow a few keys. Their plans are kept, and one made while
+/// the tables are small would read all of each in every call.
+pub fn by_index<T>(query: impl FnOnce() -> Result<T>) -> Result<T> {
+    let methods = ["enable_seqscan", "enable_hashjoin", "enable_mergejoin"];
+    with_settings(&methods.map(|method| (method, "off")), query)
+}
+
 /// Runs a statement as the caller would, with the caller's settings.
 pub fn query<T: DeserializeOwned>(sql: &str, parameters: Parameters<'_>) -> Result<Vec<T>> {
     connected(|| run(prepare(sql, parameters.len(), 0)?, parameters, Sees::AsTheCaller))
@@ -126,8 +133,10 @@ fn prepare(sql: &str, parameters: usize, options: u32) -> Result<pg_sys::SPIPlan
 }
 
 fn kept_plan(sql: &'static str, parameters: usize) -> Result<pg_sys::SPIPlanPtr> {
+    /// By the address and length of their text.
+    type Plans = BTreeMap<(usize, usize), pg_sys::SPIPlanPtr>;
     thread_local! {
-        static PLANS: RefCell<BTreeMap<(usize, usize), pg_sys::SPIPlanPtr>> = const { RefCell::new(BTreeMap::new()) };
+        static PLANS: RefCell<Plans> = const { RefCell::new(BTreeMap::new()) };
     }
     let key = (sql.as_ptr().addr(), sql.len());
     if let Some(plan) = PLANS.with_borrow(|plans| plans.get(&key).copied()) {
