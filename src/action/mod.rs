@@ -319,7 +319,7 @@ fn data_objects(node: &Node<'_>, parameters: &Parameters, loops: bool) -> Result
 /// A URL's query is no part of a table's name, and may hold a secret.
 fn without_query(name: &str) -> &str {
     match name.split_once('?') {
-        Some((path, query)) if parameters::references(query).next().is_some() => path,
+        Some((path, query)) if parameters::has_references(query) => path,
         _ => name,
     }
 }

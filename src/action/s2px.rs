@@ -55,7 +55,7 @@ fn invalid(problem: &str) -> Error {
     Error::new(SqlState::INVALID_PARAMETER, format!("invalid S2PX configuration: {problem}"))
         .with_hint(
             "Give YAML with a section hashedFiles: and, indented by spaces below it, lines like \
-         \"schema: myuser\". Put single quotes around a password.",
+             \"schema: myuser\". Put single quotes around a password.",
         )
 }
 

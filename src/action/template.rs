@@ -14,8 +14,8 @@ use crate::error::{Error, Result, SqlState};
 
 /// One unit pays for an instruction, or for 64 bytes made or read.
 const FUEL: u64 = 500_000;
-/// minijinja recurses once for each link of a chain like `a + b + c`, and for each level of a value,
-/// and an overflow would take the whole server down. These two bound that depth.
+/// minijinja recurses once for each link of a chain like `a + b + c`, and for each level of a
+/// value, and an overflow would take the whole server down. These two bound that depth.
 const MOST_TOKENS: usize = 5000;
 const MOST_NESTED_CALLS: usize = 50;
 /// Many times what that depth takes. Only the pages that are used get memory.
@@ -131,8 +131,12 @@ fn source(template: &str, what: &str) -> Result<String> {
 }
 
 fn too_large(what: &str) -> Error {
-    Error::new(SqlState::LIMIT_EXCEEDED, format!("{what}: the template does too much"))
-        .with_hint(format!("It may have {MOST_TOKENS} words and signs in its tags, take {FUEL} steps, and be and give {MAX_BYTES} bytes."))
+    Error::new(SqlState::LIMIT_EXCEEDED, format!("{what}: the template does too much")).with_hint(
+        format!(
+            "It may have {MOST_TOKENS} words and signs in its tags, \
+             take {FUEL} steps, and be and give {MAX_BYTES} bytes."
+        ),
+    )
 }
 
 fn failure(error: &minijinja::Error, source: &str, what: &str) -> Error {

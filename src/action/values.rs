@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::json::{Node, Object};
 use super::parameters::{Context, HIDDEN, Parameters, Value, is_name};
 use super::{BATCH_SIZE, LOOP_CONNECTION, LOOP_QUERY, TRUNCATE_BEFORE, invalid};
-use crate::dialect::fold_key;
+use crate::dialect::{fold_key, list};
 use crate::error::{Error, Result};
 
 type Members<'a> = BTreeMap<String, &'a RawValue>;
@@ -54,7 +54,7 @@ pub fn values_json(values: &[(String, Value)]) -> Result<Box<RawValue>> {
     let member = |(name, value): &(String, Value)| {
         format!("{}: {}", Json::from(name.as_str()), value.to_json())
     };
-    RawValue::from_string(format!("{{{}}}", crate::dialect::list(values.iter().map(member))))
+    RawValue::from_string(format!("{{{}}}", list(values.iter().map(member))))
         .map_err(Error::internal)
 }
 
@@ -102,8 +102,8 @@ pub fn read(
     Ok((parameters, serde_json::value::to_raw_value(&action).map_err(Error::internal)?))
 }
 
-/// Resolves the action's choices, connections and `stageWhere`. The code and the other attributes are
-/// left to the module, which alone knows where they land.
+/// Resolves the action's choices, connections and `stageWhere`. The code and the other attributes
+/// are left to the module, which alone knows where they land.
 pub fn resolve(action: &mut Json, parameters: &Parameters) -> Result<()> {
     let fill = |value: &mut Json, context, path: &str| {
         if let Json::String(text) = value {

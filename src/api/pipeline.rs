@@ -3,7 +3,7 @@
 use serde::Serialize;
 use serde_json::{Value as Json, json};
 
-use crate::action::parameters::{Value, references};
+use crate::action::parameters::{Value, has_references, references};
 use crate::action::template;
 use crate::action::transforms::{Point, WrittenTransform};
 use crate::catalog::tables::{self, Table};
@@ -64,7 +64,7 @@ fn rule(
             "Use a parameter of a set, like #Env.schema#.",
         ));
     }
-    if references(&rule.table_pattern).next().is_none() {
+    if !has_references(&rule.table_pattern) {
         TableRef::parse(&rule.table_pattern).map_err(|error| error.about(rule.label()))?;
     }
     Ok(rule)
@@ -146,7 +146,7 @@ fn add_transform(call: &Call) -> Result<()> {
 
 fn check_new_name(rule: &Rule, name: Option<&str>, scope: &Scope<'_>) -> Result<()> {
     let Some(name) = name else { return Ok(()) };
-    if references(name).next().is_none() {
+    if !has_references(name) {
         TableRef::parse(name).map_err(|error| error.about(rule.label()))?;
     }
     renamed(&route::pattern(rule, scope)?.0, name, scope, &rule.label()).map(drop)

@@ -1,7 +1,7 @@
 //! Foreign servers as connections, with the privilege checks of postgres_fdw.
 
 use super::parameters;
-use crate::action::parameters::{Context, Parameters, references};
+use crate::action::parameters::{Context, Parameters, has_references, references};
 use crate::connection::{Connection, ConnectionId, Driver, Login, Options, Place, snowflake};
 use crate::dialect::{find_name, ident, suggest};
 use crate::error::{Error, Result, SqlState};
@@ -29,20 +29,18 @@ pub fn validate(given: &[(String, String)], place: Option<Place>) -> Result<()> 
         .with_detail("It gives access to the database server's own files, network or identity.")
         .with_hint("Ask a superuser to make this change."));
     }
-    if let Some((name, _)) =
-        given.iter().find(|(name, value)| Options::context_of(name, value).is_some())
-    {
-        require_admin(name)?;
-    }
-    // An option that holds a parameter is known only when it is used.
-    let is_known = given.iter().all(|(name, value)| Options::context_of(name, value).is_none());
-    if options.driver() == Driver::Snowflake && is_known {
-        snowflake::Address::of(&options)?;
-        snowflake::database(&options)?;
+    match given.iter().find(|(name, value)| Options::context_of(name, value).is_some()) {
+        // An option that holds a parameter is known only when it is used.
+        Some((name, _)) => require_admin(name)?,
+        None if options.driver() == Driver::Snowflake => {
+            snowflake::Address::of(&options)?;
+            snowflake::database(&options)?;
+        }
+        None => {}
     }
     options
         .get("ready_query")
-        .filter(|query| references(query).next().is_none())
+        .filter(|query| !has_references(query))
         .map(|query| parser::query(query, "option \"ready_query\""))
         .transpose()
         .map(drop)
@@ -78,7 +76,7 @@ fn resolved(
             require_trusted(reference.name, parameters, needs_superuser)
                 .map_err(|error| error.about(&what))?;
         }
-        if context == Context::Plain && references(&value).next().is_some() {
+        if context == Context::Plain && has_references(&value) {
             return Err(Error::new(
                 SqlState::INVALID_PARAMETER,
                 format!("{what}: a parameter's value refers to another"),

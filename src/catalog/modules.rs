@@ -36,12 +36,15 @@ pub struct Routine {
 fn routine(signature: &str) -> Result<Option<Routine>> {
     Ok(spi::catalog(
         "SELECT json_build_object('schema', n.nspname, 'name', p.proname) AS name,
-                CASE WHEN p.proargtypes::text <> 'jsonb'::regtype::oid::text OR p.prokind NOT IN ('f', 'p') THEN 'unfit'
-                     WHEN p.prokind = 'p' THEN CASE WHEN 'o' = ANY (p.proargmodes) THEN 'unfit' ELSE 'procedure' END
+                CASE WHEN p.proargtypes::text <> 'jsonb'::regtype::oid::text THEN 'unfit'
+                     WHEN p.prokind NOT IN ('f', 'p') THEN 'unfit'
+                     WHEN p.prokind = 'p' AND 'o' = ANY (p.proargmodes) THEN 'unfit'
+                     WHEN p.prokind = 'p' THEN 'procedure'
                      WHEN NOT p.proretset THEN 'function'
                      WHEN t.typtype = 'c' OR p.proargmodes && '{o,t,b}' THEN 'rows'
                      ELSE 'unfit' END AS shape
-         FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace JOIN pg_type t ON t.oid = p.prorettype
+         FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+         JOIN pg_type t ON t.oid = p.prorettype
          WHERE p.oid = to_regprocedure($1)",
         &[&signature],
     )?
@@ -74,12 +77,18 @@ pub fn register(class: &str, signature: &str, source_object_type: Option<i32>) -
         return Err(Error::new(SqlState::INVALID_PARAMETER, "a module's class must not be blank")
             .with_hint("Give the name that actions use as moduleClass."));
     }
-    let routine = routine(signature)?.filter(|routine| routine.shape != Shape::Unfit).ok_or_else(|| {
-        Error::new(SqlState::INVALID_PARAMETER, format!("{signature} cannot be a module"))
-            .with_hint("A module takes one jsonb argument. If it returns a set, that must have named columns.")
-    })?;
+    let routine =
+        routine(signature)?.filter(|routine| routine.shape != Shape::Unfit).ok_or_else(|| {
+            Error::new(SqlState::INVALID_PARAMETER, format!("{signature} cannot be a module"))
+                .with_hint(
+                    "A module takes one jsonb argument. If it returns a set, \
+                     that must have named columns.",
+                )
+        })?;
     let upsert = "INSERT INTO dsgate.modules VALUES ($1, $2, $3, $4::int)
-                  ON CONFLICT (lower(class)) DO UPDATE SET (class, routine_schema, routine_name, source_object_type_id) = ROW(excluded.*)";
+                  ON CONFLICT (lower(class)) DO UPDATE
+                  SET (class, routine_schema, routine_name, source_object_type_id)
+                      = ROW(excluded.*)";
     spi::own::<()>(upsert, &[&class, &routine.name.schema, &routine.name.name, &source_object_type])
         .map(drop)
 }

@@ -18,7 +18,8 @@ pub fn stored() -> Parameters {
 fn all() -> Result<Vec<Stored>> {
     spi::own(
         "SELECT v.*, c.set_name IS NOT NULL AS chosen
-         FROM dsgate.parameter_values v LEFT JOIN dsgate.value_file_choices c USING (set_name, value_file)",
+         FROM dsgate.parameter_values v
+         LEFT JOIN dsgate.value_file_choices c USING (set_name, value_file)",
         &[],
     )
 }
@@ -86,7 +87,8 @@ pub fn set(
         &[&set, &name, &value_file, &value, &secret, &Role::current().is_superuser()],
     )?;
     spi::own::<()>(
-        "UPDATE dsgate.parameter_values SET secret = true WHERE (set_name, name) = ($1, $2) AND $3::bool AND NOT secret",
+        "UPDATE dsgate.parameter_values SET secret = true
+         WHERE (set_name, name) = ($1, $2) AND $3::bool AND NOT secret",
         &[&set, &name, &secret],
     )?;
     let overriding = rows.iter().find(|row| row.name == name && row.chosen);
@@ -126,7 +128,8 @@ pub fn remove(set: &str, name: Option<&str>, value_file: Option<&str>) -> Result
     }
     for row in &removed {
         spi::own::<()>(
-            "DELETE FROM dsgate.parameter_values WHERE (set_name, name) = ($1, $2) AND value_file IS NOT DISTINCT FROM $3",
+            "DELETE FROM dsgate.parameter_values
+             WHERE (set_name, name) = ($1, $2) AND value_file IS NOT DISTINCT FROM $3",
             &[&row.set_name, &row.name, &row.value_file],
         )?;
     }
@@ -167,7 +170,8 @@ pub fn import(yaml: &str) -> Result<i64> {
     if !section.values.iter().any(|(name, _)| same_name(name, "schema")) {
         spi::own::<()>(
             "DELETE FROM dsgate.parameter_values
-             WHERE lower(set_name) = lower($1) AND lower(name) = 'schema' AND lower(coalesce(value_file, $2)) = $2",
+             WHERE lower(set_name) = lower($1) AND lower(name) = 'schema'
+               AND lower(coalesce(value_file, $2)) = $2",
             &[&s2px::SET, &s2px::VALUE_FILE],
         )?;
     }

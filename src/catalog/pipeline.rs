@@ -12,7 +12,8 @@ use crate::pipeline::scope::{Scope, Variable};
 /// In the order in which they run.
 pub fn rules() -> Result<Vec<Rule>> {
     spi::own(
-        "SELECT kind, name, table_pattern, definition FROM dsgate.pipeline_rules ORDER BY run_order, added",
+        "SELECT kind, name, table_pattern, definition FROM dsgate.pipeline_rules \
+         ORDER BY run_order, added",
         &[],
     )
 }
@@ -24,9 +25,11 @@ fn kind_name(kind: Kind) -> String {
 /// Replaces a rule of the same kind and name, which keeps its place among equals.
 pub fn store(rule: &Rule, run_order: i32) -> Result<()> {
     spi::own::<()>(
-        "INSERT INTO dsgate.pipeline_rules (kind, name, table_pattern, definition, run_order) VALUES ($1, $2, $3, $4::jsonb, $5::int)
+        "INSERT INTO dsgate.pipeline_rules (kind, name, table_pattern, definition, run_order)
+         VALUES ($1, $2, $3, $4::jsonb, $5::int)
          ON CONFLICT (kind, lower(name)) DO UPDATE
-         SET (name, table_pattern, definition, run_order) = (excluded.name, excluded.table_pattern, excluded.definition, excluded.run_order)",
+         SET (name, table_pattern, definition, run_order)
+           = (excluded.name, excluded.table_pattern, excluded.definition, excluded.run_order)",
         &[&kind_name(rule.kind), &rule.name, &rule.table_pattern, &rule.definition, &run_order],
     )
     .map(drop)
@@ -54,14 +57,17 @@ pub fn function(signature: &str) -> Result<Function> {
     let found = spi::catalog(
         "SELECT json_build_object('schema', n.nspname, 'name', p.proname) AS name,
                 CASE WHEN t.oid = 'jsonb'::regtype THEN 'jsonb'
-                     WHEN t.typtype = 'c' OR t.oid IN ('anyelement'::regtype, 'record'::regtype) THEN 'row'
+                     WHEN t.typtype = 'c' THEN 'row'
+                     WHEN t.oid IN ('anyelement'::regtype, 'record'::regtype) THEN 'row'
                      ELSE 'other' END AS takes,
                 CASE WHEN p.prorettype = 'boolean'::regtype THEN 'boolean'
                      WHEN p.prorettype = 'jsonb'::regtype THEN 'jsonb'
                      WHEN p.prorettype = t.oid AND t.oid <> 'record'::regtype THEN 'row'
                      ELSE 'other' END AS gives
-         FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace JOIN pg_type t ON t.oid = p.proargtypes[0]
-         WHERE p.oid = to_regprocedure($1) AND p.prokind = 'f' AND NOT p.proretset AND p.pronargs = 1",
+         FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+         JOIN pg_type t ON t.oid = p.proargtypes[0]
+         WHERE p.oid = to_regprocedure($1)
+           AND p.prokind = 'f' AND NOT p.proretset AND p.pronargs = 1",
         &[&signature],
     )?;
     found.into_iter().next().ok_or_else(|| {

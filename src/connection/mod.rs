@@ -99,7 +99,8 @@ pub struct Connection {
     pub name: String,
     pub owned_by_superuser: bool,
     pub options: Options,
-    /// For its user mapping. `None` for a postgres_fdw server, whose options dsgate has not checked.
+    /// For its user mapping. `None` for a postgres_fdw server, whose options dsgate has not
+    /// checked.
     pub parameters: Option<Parameters>,
 }
 
@@ -163,8 +164,12 @@ pub struct Login {
 
 impl Login {
     pub fn password_required(server: &str, detail: &str) -> Error {
-        Error::new(SqlState::PASSWORD_REQUIRED, format!("a password is required for server {server}"))
+        let message = format!("a password is required for server {server}");
+        Error::new(SqlState::PASSWORD_REQUIRED, message)
             .with_detail(format!("{detail} A role that is no superuser must sign in by password."))
-            .with_hint("Have that server ask for the mapping's password, or let a superuser set password_required 'false' on the mapping.")
+            .with_hint(
+                "Have that server ask for the mapping's password, \
+                 or let a superuser set password_required 'false' on the mapping.",
+            )
     }
 }

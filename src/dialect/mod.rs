@@ -11,9 +11,21 @@ pub use names::{
 };
 pub use types::{DataType, Field, Type};
 
+/// In bytes. PostgreSQL cuts a longer name short.
+pub const LONGEST_NAME: usize = 63;
+
 /// A name as SQL. It is always quoted, so that no version's keywords matter.
 pub fn ident(name: &str) -> String {
     format!("\"{}\"", escape::doubled(name, '"'))
+}
+
+/// A name as SQL that means what it would mean without quotes, where it could go without.
+pub fn ident_as_typed(name: &str) -> String {
+    if is_plain(name) { ident(&name.to_ascii_lowercase()) } else { ident(name) }
+}
+
+fn is_plain(name: &str) -> bool {
+    name.chars().all(|c| c.is_alphanumeric() || c == '_')
 }
 
 /// A string as SQL, read the same way whatever `standard_conforming_strings` says.
@@ -28,6 +40,14 @@ pub fn list<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
 
 pub fn ident_list<T: AsRef<str>>(names: impl IntoIterator<Item = T>) -> String {
     list(names.into_iter().map(|name| ident(name.as_ref())))
+}
+
+/// All of `conditions`, with a space in front, or nothing if there are none.
+pub fn where_clause(conditions: impl IntoIterator<Item = String>) -> String {
+    match conditions.into_iter().collect::<Vec<_>>().as_slice() {
+        [] => String::new(),
+        conditions => format!(" WHERE {}", conditions.join(" AND ")),
+    }
 }
 
 /// The text form of an array, for use as a parameter.

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{escape, ident, list};
+use super::{escape, ident, is_plain, list};
 use crate::error::{Error, Result, SqlState};
 
 /// The exact name of a relation.
@@ -78,10 +78,7 @@ impl From<&TableName> for TableRef {
 
 impl fmt::Display for TableRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let show = |part: &str| {
-            let plain = part.chars().all(|c| c.is_alphanumeric() || c == '_');
-            if plain { part.to_owned() } else { ident(part) }
-        };
+        let show = |part: &str| if is_plain(part) { part.to_owned() } else { ident(part) };
         if let Some(schema) = &self.schema {
             write!(f, "{}.", show(schema))?;
         }

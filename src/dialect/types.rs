@@ -47,7 +47,8 @@ impl DataType {
         Type::from_oid(self.oid)
     }
 
-    /// Whether another server's value of this type can be taken as it is. All others travel as text.
+    /// Whether another server's value of this type can be taken as it is. All others travel as
+    /// text.
     pub fn is_portable(self) -> bool {
         self.built_in().is_some_and(|built_in| is_portable(&built_in))
     }

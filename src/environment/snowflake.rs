@@ -141,7 +141,10 @@ fn steps(
     }
     if steps.is_empty() {
         return Err(Error::new(SqlState::UNDEFINED_TABLE, "the selection holds no table")
-            .with_hint("Check schemas, include and exclude. Snowflake hides what the role has no privilege on."));
+            .with_hint(
+                "Check schemas, include and exclude. \
+                 Snowflake hides what the role has no privilege on.",
+            ));
     }
     steps.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(steps)

@@ -176,7 +176,8 @@ impl<'a> MaskedRows<'a> {
     /// `masks` are of columns that `rows` supply.
     pub fn new(rows: Box<dyn Rows + 'a>, table: &Table, masks: &'a Masks) -> Result<Self> {
         let mapping = Mapping::by_name(table, rows.fields())?;
-        // A mask sees the table's types, but no length limit or domain check may refuse a raw value.
+        // A mask sees the table's types, but no length limit or domain check may refuse a raw
+        // value.
         let as_mask_input = |column: &Column| {
             let mut output = mapping.output(column, masks);
             if output.secret || output.input == Input::Null {

@@ -62,7 +62,8 @@ impl Job<'_> {
                 let mut roots: Vec<u32> =
                     table.origins.iter().flatten().map(|origin| origin.table).collect();
                 roots.push(table.oid);
-                let partitions = "SELECT DISTINCT relid::oid AS value FROM unnest($1::oid[]) t, pg_partition_tree(t)";
+                let partitions = "SELECT DISTINCT relid::oid AS value \
+                    FROM unnest($1::oid[]) t, pg_partition_tree(t)";
                 tables.extend(spi::values::<u32>(spi::catalog(partitions, &[&array(&roots)])?));
                 tables.extend(roots);
             }

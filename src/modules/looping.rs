@@ -1,4 +1,5 @@
-//! `Loop Query`: a built-in module runs once for each row, with the row's columns as `${variables}`.
+//! `Loop Query`: a built-in module runs once for each row, with the row's columns as
+//! `${variables}`.
 
 use super::code::{self, Code};
 use super::{Job, Outcome, remote};

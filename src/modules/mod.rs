@@ -19,7 +19,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::load::batches::SmallBatches;
 use crate::load::local::MaskedRows;
 use crate::load::snowflake::in_account;
-use crate::load::{Load, Loaded, Mapping, Target};
+use crate::load::{Load, Loaded, Mapping, Target, check_fields};
 use crate::pipeline::Masks;
 use crate::wire::Rows;
 use pipeline::Pipeline;
@@ -182,7 +182,7 @@ impl Job<'_> {
     fn check(&self, fields: &[Field]) -> Result<Outcome> {
         match self.pipeline {
             Some(pipeline) => pipeline.check(self, fields)?,
-            None => crate::load::check_fields(&self.only_target()?.0, fields)?,
+            None => check_fields(&self.only_target()?.0, fields)?,
         }
         Ok(Outcome { rows: Some(0), ..Outcome::default() })
     }

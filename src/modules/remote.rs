@@ -47,12 +47,7 @@ pub fn run(job: &Job<'_>) -> Result<Outcome> {
         Some((connection, Driver::Dummy | Driver::File | Driver::Http)) => Err(dummy(connection)),
         None | Some((_, Driver::Local)) => job.load_local(&match &code {
             Some(code) => code.plan_here().map(|_| code.query.text().to_owned())?,
-            None => {
-                let source = only_source(job)?;
-                let oid = tables::require(source.required_table()?)
-                    .map_err(|error| error.about(&source.path))?;
-                format!("SELECT * FROM {}", tables::Table::read(oid)?.name.sql())
-            }
+            None => format!("SELECT * FROM {}", local_source(only_source(job)?)?),
         }),
     }?;
     if !job.only_validates() {
@@ -77,19 +72,15 @@ fn report(
             &open_source(&mut **session, only_source(job)?)?.from,
             &job.action.parameters,
         ),
-        (None, None) => {
-            let table = tables::Table::read(tables::require(only_source(job)?.required_table()?)?)?;
-            Code::of_table(&table.name.sql(), &job.action.parameters)
-        }
+        (None, None) => Code::of_table(&local_source(only_source(job)?)?, &job.action.parameters),
     };
     code.report(&mut session, job.action, source).map(Some)
 }
 
 /// `None` unless the source is another database.
 pub fn session_of(source: Option<&Connection>) -> Result<Place> {
-    let is_database = |source: &&Connection| {
-        !matches!(source.driver(), Driver::Local | Driver::Dummy | Driver::File | Driver::Http)
-    };
+    let is_database =
+        |source: &&Connection| matches!(source.driver(), Driver::Postgres | Driver::Snowflake);
     let open = |source: &Connection| {
         connect(source).map_err(|error| error.about(format!("source {}", source.name)))
     };
@@ -187,6 +178,13 @@ fn from_database(
     let rows = session.into_rows(select, whole_table.as_ref(), computes).map_err(on_source)?;
     let outcome = job.load(target, Box::new(MapErrors(rows, on_source)))?;
     Ok(Outcome { transport: Some(transport), ..outcome })
+}
+
+/// The table of a source in this database, as SQL.
+pub(super) fn local_source(source: &DataObject) -> Result<String> {
+    let oid =
+        tables::require(source.required_table()?).map_err(|error| error.about(&source.path))?;
+    Ok(tables::Table::read(oid)?.name.sql())
 }
 
 pub(super) fn open_source(session: &mut dyn Database, source: &DataObject) -> Result<RemoteTable> {

@@ -200,7 +200,8 @@ fn operation(written: &WrittenColumn, scope: &Scope<'_>) -> Result<Operation> {
         ColumnType::Trim => Operation::Trim,
         ColumnType::Substr => {
             let (start, end) = numbers(
-                "Write \"n\" or \"n,m\": the start, counted from 0, and the end, which is not part of it.",
+                "Write \"n\" or \"n,m\": the start, counted from 0, and the end, \
+                 which is not part of it.",
             )?;
             Operation::Substring(start, end)
         }

@@ -106,7 +106,8 @@ impl Filter {
             {
                 return bad(
                     &format!("cannot use {name} for {}", event.name()),
-                    "The function takes one jsonb or, before and after a write, the table's row type. \
+                    "The function takes one jsonb or, before and after a write, \
+                     the table's row type. \
                      Before a write it returns boolean, or the type that it takes.",
                 );
             }
@@ -149,16 +150,24 @@ impl Filter {
                 let (name, row) = (function.name.sql(), row(fields, table));
                 let replaced = if function.takes == Shape::Row {
                     format!(
-                        "SELECT CASE WHEN {condition} THEN {name}({row}) ELSE {row} END AS r FROM {from}"
+                        "SELECT CASE WHEN {condition} THEN {name}({row}) ELSE {row} END AS r \
+                         FROM {from}"
                     )
                 } else {
                     // Only what the function has changed is read back, as JSON does not keep all.
+                    let given = format!(
+                        "SELECT {row} AS r, pg_catalog.to_jsonb({row}) AS given, \
+                         {condition} AS hit FROM {from} OFFSET 0"
+                    );
+                    let changed = format!(
+                        "SELECT r, given, CASE WHEN hit THEN {name}(given) ELSE given END \
+                         AS changed FROM ({given}) AS a OFFSET 0"
+                    );
+                    let changes = "SELECT COALESCE(pg_catalog.jsonb_object_agg(key, value), '{}') \
+                        FROM jsonb_each(changed) WHERE value IS DISTINCT FROM given -> key";
                     format!(
-                        "SELECT pg_catalog.jsonb_populate_record(r, (SELECT COALESCE(pg_catalog.jsonb_object_agg(key, value), '{{}}') \
-                         FROM jsonb_each(changed) WHERE value IS DISTINCT FROM given -> key)) AS r \
-                         FROM (SELECT r, given, CASE WHEN hit THEN {name}(given) ELSE given END AS changed \
-                         FROM (SELECT {row} AS r, pg_catalog.to_jsonb({row}) AS given, {condition} AS hit FROM {from} OFFSET 0) AS a \
-                         OFFSET 0) AS b WHERE changed IS NOT NULL"
+                        "SELECT pg_catalog.jsonb_populate_record(r, ({changes})) AS r \
+                         FROM ({changed}) AS b WHERE changed IS NOT NULL"
                     )
                 };
                 let items = list(fields.iter().map(|field| format!("(r).{}", ident(&field.name))));
@@ -327,7 +336,8 @@ pub mod tests {
         );
         assert_eq!(
             compile(json!({"condition": "a > 1", "routine": "ok"})).unwrap(),
-            "SELECT * FROM r AS new WHERE CASE WHEN (a > 1) THEN s.ok(ROW(a, NULL, b)::s.t) IS TRUE ELSE true END"
+            "SELECT * FROM r AS new WHERE CASE WHEN (a > 1) \
+             THEN s.ok(ROW(a, NULL, b)::s.t) IS TRUE ELSE true END"
         );
     }
 

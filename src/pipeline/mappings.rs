@@ -6,11 +6,13 @@ use super::columns::Use;
 use super::formula::{Formula, Part, Server};
 use super::rules::{Kind, Rule};
 use super::scope::{Parser, Scope, find_field, invalid};
-use super::transform::{Projection, as_typed};
+use super::transform::Projection;
 use crate::action::mappings::{JoinOn, MultisourceMode, PrefixMode};
 use crate::action::parameters::{Context, Parameters, Value};
 use crate::action::{Action, template};
-use crate::dialect::{Field, Fragment, TableName, TableRef, find_name, ident, same_name};
+use crate::dialect::{
+    Field, Fragment, TableName, TableRef, find_name, ident, ident_as_typed, same_name,
+};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 
@@ -217,19 +219,22 @@ impl Mappings {
                 std::mem::take(&mut parameters).with(&name, Value::Sql(Fragment::checked(sql)));
             format!("${{{name}}}")
         };
-        let mut attributes: Vec<Json> = (columns
-            .iter()
-            .filter(|column| column.generated_from.is_none()))
-        .map(|column| {
-            json!({"name": column.name, "sql": ident(&column.name), "type": column.type_name,
-                       "mapped": false, "expression": "NULL"})
-        })
-        .collect();
+        let attribute = |name: &str, column: Option<&Column>, expression: Option<String>| {
+            json!({
+                "name": name,
+                "sql": ident(name),
+                "type": column.map(|column| &column.type_name),
+                "mapped": expression.is_some(),
+                "expression": expression.as_deref().unwrap_or("NULL"),
+            })
+        };
+        let stored = columns.iter().filter(|column| column.generated_from.is_none());
+        let mut attributes: Vec<Json> =
+            stored.map(|column| attribute(&column.name, Some(column), None)).collect();
         for (name, sql) in &mapped.columns {
             let column = find_name(name, columns, |column| &column.name)?;
             let name = column.map_or(name, |column| &column.name);
-            let attribute = json!({"name": name, "sql": ident(name), "mapped": true, "expression": finished(sql),
-                                   "type": column.map(|column| &column.type_name)});
+            let attribute = attribute(name, column, Some(finished(sql)));
             match attributes.iter_mut().find(|known| known["name"] == **name) {
                 Some(known) => *known = attribute,
                 None => attributes.push(attribute),
@@ -249,7 +254,12 @@ impl Mappings {
                 "attributes": relation.fields.iter().map(attribute).collect::<Vec<_>>(),
             }));
         }
-        let target = json!({"schema": table.schema, "name": table.name, "sql": table.sql(), "attributes": attributes});
+        let target = json!({
+            "schema": table.schema,
+            "name": table.name,
+            "sql": table.sql(),
+            "attributes": attributes,
+        });
         let label = rule.label();
         let sql = template::render(
             rule.template(),
@@ -271,7 +281,8 @@ fn sources(action: &Action, scope: &Scope<'_>) -> Result<Vec<Source>> {
         };
         let by_name =
             written.name.as_ref().filter(|_| action.mapping.prefix_mode == PrefixMode::MappingName);
-        let alias = by_name.map_or_else(|| ident(&format!("src{ordinal}")), |name| as_typed(name));
+        let alias = by_name
+            .map_or_else(|| ident(&format!("src{ordinal}")), |name| ident_as_typed(name.trim()));
         if sources.iter().any(|other| other.alias == alias) {
             return bad(
                 &format!("is the second source called {alias}"),
@@ -385,13 +396,15 @@ mod tests {
     use crate::pipeline::scope::tests::{fields, with_scope};
 
     fn compile(mode: MultisourceMode, second: &str, mut keys: Json) -> Result<String> {
-        let mappings = |transformation| json!([{"target": "key"}, {"target": "c", "from": ["A"], "transformation": transformation}]);
+        let combined = |formula| json!({"target": "c", "from": ["A"], "transformation": formula});
+        let mappings = |formula| json!([{"target": "key"}, combined(formula)]);
         keys["moduleClass"] = json!("M");
         keys["sources"] = json!([
             {"mappingName": "ONE", "mappings": mappings("concat")},
             {"mappingName": "two", "joinOn": "key", "mappings": mappings(second)},
         ]);
-        let template = "SELECT {% for a in target.attributes %}{{ a.expression }} AS {{ a.sql }}, {% endfor %}${zone} \
+        let template = "SELECT {% for a in target.attributes %}\
+                        {{ a.expression }} AS {{ a.sql }}, {% endfor %}${zone} \
                         FROM {{ sources[1].sql }} {{ sources[1].attributes[1].sql }}";
         let definition = json!({"template": template});
         let rules = [Rule {
@@ -420,7 +433,8 @@ mod tests {
         use MultisourceMode::*;
         let select = |c| {
             format!(
-                "SELECT one.key AS key, {c} AS c FROM t1 AS one JOIN t2 AS two ON (one.key = two.key)"
+                "SELECT one.key AS key, {c} AS c FROM t1 AS one JOIN t2 AS two \
+                 ON (one.key = two.key)"
             )
         };
         let both = "(COALESCE(one.a, '-1') || '~' || COALESCE(two.a, '-1'))";

@@ -17,7 +17,7 @@ pub use key::Key;
 pub use masks::{Mask, Masks};
 pub use reading::Reading;
 
-use crate::dialect::{DataType, Field, Fragment, Type, list};
+use crate::dialect::{DataType, Field, Fragment, Type, list, where_clause};
 
 /// One column of a SELECT: its SQL, the name that it is loaded under, and its type where it runs.
 #[derive(Clone, Debug)]
@@ -37,16 +37,8 @@ pub struct Select {
 impl Select {
     /// `condition` narrows the filter further.
     pub fn sql(&self, condition: Option<&str>) -> String {
-        let conditions: Vec<String> = condition
-            .map(str::to_owned)
-            .into_iter()
-            .chain(self.filter.as_ref().map(Fragment::sql))
-            .collect();
-        let filter = if conditions.is_empty() {
-            String::new()
-        } else {
-            format!(" WHERE {}", conditions.join(" AND "))
-        };
+        let own = self.filter.as_ref().map(Fragment::sql);
+        let filter = where_clause(condition.map(str::to_owned).into_iter().chain(own));
         format!(
             "SELECT {} FROM {}{filter}",
             list(self.items.iter().map(|item| &item.sql)),

@@ -20,7 +20,8 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// `table` is production's name for it, and `pairs` are the columns that it shares with the target.
+    /// `table` is production's name for it, and `pairs` are the columns that it shares with the
+    /// target.
     pub fn for_snowflake(self, table: &TableName, pairs: &[ColumnPair]) -> Result<Self> {
         let steps = RefCell::new(Steps::default());
         let ready_sql = |ready, name: &str| {

@@ -3,7 +3,9 @@
 use super::columns::{ColumnRule, ColumnSql, Operation, Use};
 use super::scope::{Scope, invalid};
 use crate::action::transforms::{ColumnPolicy, WrittenTransform};
-use crate::dialect::{Field, Fragment, find_name, ident, list, same_name};
+use crate::dialect::{
+    Field, Fragment, find_name, ident, ident_as_typed, list, same_name, where_clause,
+};
 use crate::error::{Error, Result, SqlState};
 
 #[derive(Clone, Debug)]
@@ -30,8 +32,8 @@ pub struct Projection {
 
 impl Projection {
     pub fn sql(&self, from: &str) -> String {
-        let filter = self.condition.as_ref().map(|condition| format!(" WHERE {condition}"));
-        format!("SELECT {} FROM {from}{}{}", self.items(), self.joins, filter.unwrap_or_default())
+        let filter = where_clause(self.condition.clone());
+        format!("SELECT {} FROM {from}{}{filter}", self.items(), self.joins)
     }
 
     fn items(&self) -> String {
@@ -190,26 +192,24 @@ impl Transform {
             [only] => (format!("q.value AS {}", multiplied_column(only)), " (value)"),
             _ => {
                 let item = |rule: &&ColumnRule| {
-                    format!("q.{} AS {}", as_typed(&rule.target), multiplied_column(rule))
+                    format!(
+                        "q.{} AS {}",
+                        ident_as_typed(rule.target.trim()),
+                        multiplied_column(rule)
+                    )
                 };
                 (list(sharing.iter().map(item)), "")
             }
         };
         Ok(format!(
-            " CROSS JOIN LATERAL (SELECT {items} FROM {row}, LATERAL {query} AS q{names}) AS dsgate_multiply_{number}"
+            " CROSS JOIN LATERAL (SELECT {items} \
+             FROM {row}, LATERAL {query} AS q{names}) AS dsgate_multiply_{number}"
         ))
     }
 }
 
 fn multiplied_column(rule: &ColumnRule) -> String {
     ident(&format!("*{}", rule.target))
-}
-
-/// A name as SQL that means what it would mean without quotes, where it could go without.
-pub(super) fn as_typed(name: &str) -> String {
-    let name = name.trim();
-    let is_plain = name.chars().all(|c| c.is_alphanumeric() || c == '_');
-    ident(&if is_plain { name.to_ascii_lowercase() } else { name.to_owned() })
 }
 
 #[cfg(test)]
@@ -263,12 +263,14 @@ mod tests {
             (
                 "valueMap",
                 r#"a=1  "b c"="x=y" "*"= *=*"#,
-                "CASE Name::text WHEN 'a' THEN '1' WHEN 'b c' THEN 'x=y' WHEN '*' THEN '' ELSE Name::text END",
+                "CASE Name::text WHEN 'a' THEN '1' WHEN 'b c' THEN 'x=y' WHEN '*' THEN '' ELSE \
+                 Name::text END",
             ),
             (
                 "lookup",
                 "SELECT a[1:id]::text || ':id' FROM t WHERE id = :ID;",
-                "(SELECT (SELECT a[1:id]::text || ':id' FROM t WHERE id = (dsgate_row.id)) FROM (SELECT id) AS dsgate_row)",
+                "(SELECT (SELECT a[1:id]::text || ':id' FROM t WHERE id = (dsgate_row.id)) \
+                 FROM (SELECT id) AS dsgate_row)",
             ),
         ];
         for (column_type, expression, expected) in cases {

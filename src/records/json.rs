@@ -17,7 +17,8 @@ use super::{
 use crate::error::{Error, Result};
 
 const USUAL_LISTS: [&str; 7] = ["value", "d", "data", "items", "results", "records", "rows"];
-const RECORDS_HINT: &str = "Set the option records to the member that lists the rows, like data.items, or to $ if each object is a row.";
+const RECORDS_HINT: &str = "Set the option records to the member that lists the rows, \
+    like data.items, or to $ if each object is a row.";
 
 /// Where the records are when a document is an object.
 #[derive(Clone)]

@@ -1,4 +1,5 @@
-//! CSV and JSON as people save them, read into typed rows. All of it is pure, and runs in the worker.
+//! CSV and JSON as people save them, read into typed rows. All of it is pure, and runs in the
+//! worker.
 
 pub mod cell;
 pub mod csv;
@@ -167,8 +168,10 @@ fn empty(label: &str) -> Error {
 
 fn too_long(place: &str) -> Error {
     let problem = format!("the record is longer than {} MB", MOST_RECORD_BYTES >> 20);
-    located(SqlState::LIMIT_EXCEEDED, place, &problem)
-        .with_hint("Look for a quote that is never closed. In JSON, the option records names the list of rows.")
+    located(SqlState::LIMIT_EXCEEDED, place, &problem).with_hint(
+        "Look for a quote that is never closed. In JSON, \
+         the option records names the list of rows.",
+    )
 }
 
 fn too_wide(place: &str) -> Error {

@@ -63,7 +63,8 @@ fn a_type_is_suggested_only_if_it_loses_nothing() {
 
 #[test]
 fn json_reads_the_same_wherever_its_blocks_end() {
-    let text = b"{\"n\": 12, \"d\": {\"results\": [\n{\"a\": \"\\\\\\\"}\", \"b\": [{}]} ,\n\n{\"b\": -1.50}], \"z\": null}}";
+    let text = b"{\"n\": 12, \"d\": {\"results\": [\n\
+                 {\"a\": \"\\\\\\\"}\", \"b\": [{}]} ,\n\n{\"b\": -1.50}], \"z\": null}}";
     for block in 1..text.len() {
         assert_eq!(
             cells(json(text, block)).unwrap(),
@@ -83,7 +84,9 @@ fn lines_are_counted_across_blocks() {
 
 #[test]
 fn no_text_causes_a_panic() {
-    let pieces: Vec<&str> = "0 1 12 31 2026 999999999 . , - / : e T PT H + Z Mar ä \" \\ [ ] { } ( ) /Date( )/ ; \n \r pm".split(' ').chain([" "]).collect();
+    let pieces = "0 1 12 31 2026 999999999 . , - / : \
+                  e T PT H + Z Mar ä \" \\ [ ] { } ( ) /Date( )/ ; \n \r pm";
+    let pieces: Vec<&str> = pieces.split(' ').chain([" "]).collect();
     let kinds = [
         Kind::Int4,
         Kind::Float4,

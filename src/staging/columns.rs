@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::definition::StagedColumn;
-use crate::dialect::{DataType, TableName, find_name, ident, list, literal, same_name, suggest};
+use crate::dialect::{
+    DataType, LONGEST_NAME, TableName, find_name, ident, list, literal, same_name, suggest,
+};
 use crate::error::{Error, Result, SqlState};
-
-/// PostgreSQL would cut a longer name short.
-pub const LONGEST_NAME: usize = 63;
 
 /// A column that the source has now.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -231,7 +230,8 @@ pub fn alter(
             then.push(format!("RENAME dsgate_renamed_{index} TO {name}"));
         }
         if let Some(data_type) = &planned.own_type {
-            // A cast to the type itself would cut a long value short, where an assignment refuses it.
+            // A cast to the type itself would cut a long value short, where an assignment refuses
+            // it.
             let bare = without_length(data_type)?;
             then.push(format!(
                 "ALTER {name} TYPE {data_type}\n USING {name}::pg_catalog.text::{bare}"

@@ -3,20 +3,23 @@
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::columns::{self, LONGEST_NAME, SourceColumn, Wishes};
-use super::definition::{Definition, Order, has_references};
+use super::columns::{self, SourceColumn, Wishes};
+use super::definition::{Definition, Order};
 use super::source::Source;
 use super::stored;
 use super::template;
-use crate::action::parameters::Context;
+use crate::action::parameters::{Context, has_references};
 use crate::action::{Action, values};
 use crate::anonymisation::edit::move_rules;
 use crate::catalog::parameters;
 use crate::catalog::tables::{self, Kind, Table};
 use crate::connection::Driver;
 use crate::dialect::shape::bare_condition;
-use crate::dialect::{Field, TableName, TableRef, find_name, ident, literal, suggest};
+use crate::dialect::{
+    Field, LONGEST_NAME, TableName, TableRef, find_name, ident, list, literal, same_name, suggest,
+};
 use crate::error::{Error, Result, SqlState};
+use crate::gate::structure::Column;
 use crate::load::check_fields;
 use crate::pg::{self, catch, parser, spi, subtransaction};
 use crate::records::name_key;
@@ -121,7 +124,8 @@ fn new_table_name(written: &str, default_schema: Option<&str>) -> Result<TableNa
         spi::one(spi::values(spi::query("SELECT pg_catalog.current_schema() AS value", &[])?))?;
     let wanted = schema.or(default_schema.map(Into::into)).or(current).unwrap_or_default();
     let schemas: Vec<String> = spi::values(spi::catalog(
-        "SELECT nspname AS value FROM pg_namespace WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'dsgate')",
+        "SELECT nspname AS value FROM pg_namespace WHERE nspname !~ '^pg_' \
+         AND nspname NOT IN ('information_schema', 'dsgate')",
         &[],
     )?);
     let schema = find_name(&wanted, &schemas, |schema| schema)?.ok_or_else(|| {
@@ -167,9 +171,7 @@ pub fn add(target: &str, mut changes: Changes) -> Result<TableName> {
             let renamed = changes.columns.renames.keys();
             let wanted: Vec<&String> =
                 table.columns.iter().map(|column| &column.name).chain(renamed).collect();
-            all()
-                .filter(|name| wanted.iter().any(|wanted| crate::dialect::same_name(wanted, name)))
-                .collect()
+            all().filter(|name| wanted.iter().any(|wanted| same_name(wanted, name))).collect()
         }
         None => all().collect(),
     };
@@ -186,7 +188,7 @@ pub fn add(target: &str, mut changes: Changes) -> Result<TableName> {
         let but = if left_out.is_empty() {
             String::new()
         } else {
-            format!(" (not staged: {})", crate::dialect::list(left_out))
+            format!(" (not staged: {})", list(left_out))
         };
         pg::notice(format!("{name} exists already, and each load will replace its rows{but}"));
     }
@@ -195,7 +197,7 @@ pub fn add(target: &str, mut changes: Changes) -> Result<TableName> {
 
 /// Where the source is a dummy, the table has to tell what it will get from production.
 fn as_its_own_source(table: &Table) -> Vec<SourceColumn> {
-    let column = |(column, ordinal): (&crate::gate::structure::Column, usize)| SourceColumn {
+    let column = |(column, ordinal): (&Column, usize)| SourceColumn {
         ordinal,
         data_type: column.base_type,
         column_name: column.name.clone(),

@@ -7,11 +7,13 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value as Json, json};
 
 use super::template;
-use crate::action::parameters::{Parameters, Value, references};
+use crate::action::parameters::{Parameters, Value, has_references, references};
 use crate::action::{BATCH_SIZE, LoadType, TRUNCATE_BEFORE, values};
 use crate::connection::{Connection, Driver};
 use crate::dialect::shape::words;
-use crate::dialect::{Fragment, TableName, TableRef, fold_key, ident, list, snowflake};
+use crate::dialect::{
+    Fragment, TableName, TableRef, fold_key, ident, list, snowflake, where_clause,
+};
 use crate::error::{Error, Result, SqlState};
 use crate::modules::REMOTE_CLASS;
 use crate::records::name_key;
@@ -76,10 +78,6 @@ impl Order {
 }
 
 pub type Values = Vec<(String, Value)>;
-
-pub fn has_references(text: &str) -> bool {
-    references(text).next().is_some()
-}
 
 impl Definition {
     pub fn target(&self) -> TableName {
@@ -150,7 +148,8 @@ impl Definition {
             self.delta_clause.as_ref().filter(|_| delta || self.source_query.is_some());
         let mut names = names_in(&[self.general_subset.as_ref(), delta_clause]);
         if let Some(query) = &self.source_query {
-            // Only these are left for the resolver: `{{x}}` is the template's, and may be a loop's variable.
+            // Only these are left for the resolver: `{{x}}` is the template's, and may be a loop's
+            // variable.
             let dollars = references(query)
                 .filter(|reference| query[reference.range.clone()].starts_with('$'));
             names.extend(
@@ -186,7 +185,8 @@ impl Definition {
         })
     }
 
-    /// The SELECT of `items`, whose parameters are still references. A source query adds to `values`.
+    /// The SELECT of `items`, whose parameters are still references. A source query adds to
+    /// `values`.
     pub fn select(
         &self,
         items: &str,
@@ -201,19 +201,20 @@ impl Definition {
         }
         let clauses =
             self.general_subset.iter().chain(self.delta_clause.iter().filter(|_| order.delta));
-        let clauses: Vec<String> = clauses.map(|clause| Fragment::checked(clause).sql()).collect();
-        let filter = if clauses.is_empty() {
-            String::new()
-        } else {
-            format!(" WHERE {}", clauses.join(" AND "))
-        };
+        let filter = where_clause(clauses.map(|clause| Fragment::checked(clause).sql()));
         Ok(format!("SELECT {items} FROM {}{filter}", self.table_sql(source)?))
     }
 
-    /// The action that reads a file or service for a look at it. Without `code` it reads all as it is.
+    /// The action that reads a file or service for a look at it. Without `code` it reads all as it
+    /// is.
     pub fn reading(&self, code: Option<String>, values: &Values) -> Result<String> {
         let sources = json!([{"connection": self.source, "name": self.source_table}]);
-        let action = json!({"moduleClass": REMOTE_CLASS, "code": code, "attributes": self.attributes(), "sources": sources});
+        let action = json!({
+            "moduleClass": REMOTE_CLASS,
+            "code": code,
+            "attributes": self.attributes(),
+            "sources": sources,
+        });
         text_of(action.as_object().into_iter().flatten(), values)
     }
 

@@ -14,6 +14,7 @@ use source::Source;
 use crate::action::{Action, OnFallback};
 use crate::catalog::parameters;
 use crate::catalog::runs::Run;
+use crate::dialect::literal;
 use crate::error::{Error, Result, SqlState};
 use crate::import::{self, Answer};
 use crate::pg::subtransaction;
@@ -43,7 +44,7 @@ pub fn load(definition: &Definition, order: &Order) -> Result<Answer> {
 
 fn with_advice(mut error: Error, definition: &Definition) -> Error {
     if error.state == SqlState::UNDEFINED_COLUMN {
-        let target = crate::dialect::literal(&definition.target().to_string());
+        let target = literal(&definition.target().to_string());
         let own = error.hint.take().map(|hint| hint + " ").unwrap_or_default();
         error.hint = Some(format!(
             "{own}dsgate.missing_columns({target}) lists the columns that the source has lost."

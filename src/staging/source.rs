@@ -6,9 +6,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::columns::SourceColumn;
-use super::definition::{Definition, Order, has_references};
+use super::definition::{Definition, Order};
 use crate::action::Action;
-use crate::action::parameters::{Context, Parameters};
+use crate::action::parameters::{Context, Parameters, has_references};
 use crate::catalog::{connections, parameters, tables};
 use crate::connection::{Connection, ConnectionId, Driver};
 use crate::dialect::{CATALOG_PATH, Field, TableName, TableRef, find_name, suggest};
@@ -21,12 +21,15 @@ use crate::pg::{subtransaction, tuples};
 
 const MOST_LISTED: usize = 1_000_000;
 const POSTGRES_SCHEMAS: &str = "SELECT nspname AS schema_name FROM pg_namespace
-    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'dsgate') AND has_schema_privilege(oid, 'USAGE')";
+    WHERE nspname !~ '^pg_' AND nspname NOT IN ('information_schema', 'dsgate')
+      AND has_schema_privilege(oid, 'USAGE')";
 const POSTGRES_TABLES: &str = "SELECT n.nspname AS schema_name, c.relname AS table_name,
-        CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'f' THEN 'foreign table' ELSE 'table' END AS kind
+        CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view'
+                       WHEN 'f' THEN 'foreign table' ELSE 'table' END AS kind
     FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
     WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND has_any_column_privilege(c.oid, 'SELECT')
-      AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'dsgate') AND has_schema_privilege(n.oid, 'USAGE')";
+      AND n.nspname !~ '^pg_' AND n.nspname NOT IN ('information_schema', 'dsgate')
+      AND has_schema_privilege(n.oid, 'USAGE')";
 const STANDARD_SCHEMAS: &str =
     "SELECT schema_name AS \"schema_name\" FROM information_schema.schemata
     WHERE upper(schema_name) <> 'INFORMATION_SCHEMA'";

@@ -35,7 +35,8 @@ pub fn find(target: &str) -> Result<Definition> {
 /// The same, once nobody else is changing it.
 pub fn lock(target: &str) -> Result<Definition> {
     let TableName { schema, name } = find(target)?.target();
-    let lock = "SELECT FROM dsgate.staging_definitions WHERE (target_schema, target_name) = ($1, $2) FOR UPDATE";
+    let lock = "SELECT FROM dsgate.staging_definitions
+                WHERE (target_schema, target_name) = ($1, $2) FOR UPDATE";
     spi::own::<serde::de::IgnoredAny>(lock, &[&schema, &name])?;
     find(target)
 }
@@ -46,8 +47,9 @@ fn as_row(definition: &Definition) -> Result<serde_json::Value> {
 
 /// Takes the target's name, which no other definition may have.
 pub fn reserve(definition: &Definition) -> Result<()> {
-    let insert = "INSERT INTO dsgate.staging_definitions SELECT * FROM jsonb_populate_record(NULL::dsgate.staging_definitions, $1::jsonb)
-                  ON CONFLICT DO NOTHING RETURNING true AS value";
+    let insert = "INSERT INTO dsgate.staging_definitions
+        SELECT * FROM jsonb_populate_record(NULL::dsgate.staging_definitions, $1::jsonb)
+        ON CONFLICT DO NOTHING RETURNING true AS value";
     if spi::own::<spi::Single<bool>>(insert, &[&as_row(definition)?])?.is_empty() {
         return Err(Error::new(
             SqlState::DUPLICATE_OBJECT,
@@ -64,11 +66,13 @@ pub fn reserve(definition: &Definition) -> Result<()> {
 pub fn save(former: &TableName, definition: &Definition) -> Result<()> {
     spi::own::<()>(
         "WITH renamed AS (
-             UPDATE dsgate.staging_loads SET (target_schema, target_name) = ($3::jsonb ->> 'target_schema', $3::jsonb ->> 'target_name')
+             UPDATE dsgate.staging_loads
+             SET target_schema = $3::jsonb ->> 'target_schema',
+                 target_name = $3::jsonb ->> 'target_name'
              WHERE (target_schema, target_name) = ($1, $2))
          UPDATE dsgate.staging_definitions
-         SET (target_schema, target_name, source, source_table, columns, general_subset, delta_clause, source_query,
-              batch_size, parameters, options, created_table)
+         SET (target_schema, target_name, source, source_table, columns, general_subset,
+              delta_clause, source_query, batch_size, parameters, options, created_table)
            = (SELECT * FROM jsonb_populate_record(NULL::dsgate.staging_definitions, $3::jsonb))
          WHERE (target_schema, target_name) = ($1, $2)",
         &[&former.schema, &former.name, &as_row(definition)?],
@@ -78,7 +82,8 @@ pub fn save(former: &TableName, definition: &Definition) -> Result<()> {
 
 pub fn delete(target: &TableName) -> Result<()> {
     spi::own::<()>(
-        "WITH loads AS (DELETE FROM dsgate.staging_loads WHERE (target_schema, target_name) = ($1, $2))
+        "WITH loads AS (
+             DELETE FROM dsgate.staging_loads WHERE (target_schema, target_name) = ($1, $2))
          DELETE FROM dsgate.staging_definitions WHERE (target_schema, target_name) = ($1, $2)",
         &[&target.schema, &target.name],
     )
@@ -89,9 +94,11 @@ pub fn delete(target: &TableName) -> Result<()> {
 pub fn record_load(definition: &Definition, delta: bool, answer: &Answer) -> Result<()> {
     let facts = answer.run.as_ref();
     spi::own::<()>(
-        "INSERT INTO dsgate.staging_loads VALUES ($1, $2, clock_timestamp(), $3::int8, $4::int8, $5, $6::bool, $7, $8)
+        "INSERT INTO dsgate.staging_loads
+         VALUES ($1, $2, clock_timestamp(), $3::int8, $4::int8, $5, $6::bool, $7, $8)
          ON CONFLICT (target_schema, target_name) DO UPDATE
-         SET (target_schema, target_name, finished_at, duration_ms, rows_processed, route, is_delta, general_subset, delta_clause) = ROW(excluded.*)",
+         SET (target_schema, target_name, finished_at, duration_ms, rows_processed, route,
+              is_delta, general_subset, delta_clause) = ROW(excluded.*)",
         &[
             &definition.target_schema,
             &definition.target_name,

@@ -109,3 +109,10 @@ pub fn assert_imports_from_source(warehouse: &Warehouse, reason: &str) -> Value 
     );
     answer
 }
+
+/// Its source has no stageFromDB, so every import is the original one.
+pub fn ungated_warehouse() -> Warehouse {
+    let warehouse = warehouse();
+    warehouse.dev.execute("ALTER SERVER sqts_db_7 OPTIONS (DROP stageFromDB)");
+    warehouse
+}

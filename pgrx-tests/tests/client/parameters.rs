@@ -2,7 +2,7 @@
 
 use dsgate_tests::{Value, Warehouse, json, literal};
 
-use crate::customers::{self, *};
+use crate::customers::*;
 
 const S2PX: &str = "sequences: {retry: 3}
 hashedFiles: # settings for hashed files
@@ -12,12 +12,6 @@ hashedFiles: # settings for hashed files
   username: TESTDEV
   password: '{iisenc}AbCdEf=='
 ";
-
-fn ungated_warehouse() -> Warehouse {
-    let warehouse = customers::warehouse();
-    warehouse.dev.execute("ALTER SERVER sqts_db_7 OPTIONS (DROP stageFromDB)");
-    warehouse
-}
 
 fn names(warehouse: &Warehouse, action: &Value) -> Vec<String> {
     warehouse.dev.run(action);

@@ -1,14 +1,8 @@
 //! DsModRemote's code: loops, what Validate says of it, and how it is read.
 
-use dsgate_tests::{Value, Warehouse, json};
+use dsgate_tests::{Value, json};
 
 use crate::customers::{self, *};
-
-fn ungated_warehouse() -> Warehouse {
-    let warehouse = customers::warehouse();
-    warehouse.dev.execute("ALTER SERVER sqts_db_7 OPTIONS (DROP stageFromDB)");
-    warehouse
-}
 
 fn looping(query: &str, code: &str) -> Value {
     import_with(json!({"code": code, "attributes": {"Loop Query": query}}))

@@ -4,12 +4,6 @@ use dsgate_tests::{Value, Warehouse, json};
 
 use crate::customers::{self, *};
 
-fn ungated_warehouse() -> Warehouse {
-    let warehouse = customers::warehouse();
-    warehouse.dev.execute("ALTER SERVER sqts_db_7 OPTIONS (DROP stageFromDB)");
-    warehouse
-}
-
 fn query(code: &str) -> Value {
     import_with(json!({"code": code}))
 }

@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use reference::Reference;
-pub use reference::{is_name, is_reference, references};
+pub use reference::{has_references, is_name, is_reference, references};
 pub use sets::{Stored, looks_secret};
 pub use sql::token_starts;
 pub use value::Value;
@@ -150,7 +150,7 @@ impl Parameters {
     }
 
     fn edits(&self, text: &str, context: Context) -> Result<Vec<Edit>> {
-        if references(text).next().is_none() {
+        if !has_references(text) {
             return Ok(Vec::new());
         }
         let mut room = MOST_BYTES;

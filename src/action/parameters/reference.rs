@@ -75,3 +75,7 @@ pub fn references(text: &str) -> impl Iterator<Item = Reference<'_>> {
 pub fn is_reference(text: &str) -> bool {
     Reference::at(text, 0).is_some_and(|reference| reference.range.end == text.len())
 }
+
+pub fn has_references(text: &str) -> bool {
+    references(text).next().is_some()
+}

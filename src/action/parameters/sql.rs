@@ -3,7 +3,7 @@
 use super::reference::is_word;
 use super::text::LookUp;
 use super::{Context, Edit, Reference, Value, references};
-use crate::dialect::{escape, ident, list, literal, snowflake};
+use crate::dialect::{escape, ident_as_typed, list, literal, snowflake};
 use crate::error::Result;
 
 /// How the text between two quotes is read.
@@ -152,13 +152,8 @@ impl<'a> Scanner<'a, '_> {
         self.edits.push(Edit { range: start..self.at, text });
     }
 
-    /// A name as if it had been typed without quotes, where it could have been.
     fn name(&self, name: &str) -> String {
-        match name.chars().all(is_word) {
-            true if self.snowflake => ident(&name.to_ascii_uppercase()),
-            true => ident(&name.to_ascii_lowercase()),
-            false => ident(name),
-        }
+        if self.snowflake { snowflake::ident_as_typed(name) } else { ident_as_typed(name) }
     }
 
     fn in_code(&mut self, reference: &Reference<'_>, expects_table: bool) -> Result<()> {

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::Reference;
-use crate::dialect::Fragment;
+use crate::dialect::{Fragment, list};
 use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,7 +48,7 @@ impl Value {
             Self::Number(number) => number.clone(),
             Self::Text(text) => serde_json::Value::from(text.as_str()).to_string(),
             Self::List(items) => {
-                format!("[{}]", crate::dialect::list(items.iter().map(Self::to_json)))
+                format!("[{}]", list(items.iter().map(Self::to_json)))
             }
         }
     }

@@ -8,11 +8,16 @@ use std::fmt;
 pub use fragments::{expression, query, with_arguments};
 pub use types::{Receiver, SnowflakeType, Zone};
 
-use super::{TableName, escape, ident};
+use super::{TableName, escape, ident, is_plain};
 
 /// A string as SQL. A backslash always escapes there.
 pub fn literal(value: &str) -> String {
     format!("'{}'", escape::backslashed(value, '\''))
+}
+
+/// As `dialect::ident_as_typed`, where unquoted names are in upper case.
+pub fn ident_as_typed(name: &str) -> String {
+    if is_plain(name) { ident(&name.to_ascii_uppercase()) } else { ident(name) }
 }
 
 fn needs_no_quotes(name: &str) -> bool {

@@ -88,7 +88,8 @@ impl Change {
                 let same: Vec<String> =
                     self.key.iter().map(|name| format!("T.{name} = S.{name}")).collect();
                 format!(
-                    "MERGE INTO {table} AS T USING ({select}) AS S ON {} WHEN MATCHED THEN UPDATE SET {} \
+                    "MERGE INTO {table} AS T USING ({select}) AS S ON {} \
+                     WHEN MATCHED THEN UPDATE SET {} \
                      WHEN NOT MATCHED THEN INSERT ({names}) VALUES ({})",
                     same.join(" AND "),
                     list(self.names().map(|name| format!("{name} = S.{name}"))),

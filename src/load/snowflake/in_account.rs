@@ -38,7 +38,8 @@ pub(super) fn run(change: &Change, query: &Query) -> Result<u64> {
     if let Some(table) = &query.checked_table {
         // Adds no row. But '' is no number, so it fails if the table is empty by now.
         select += &format!(
-            " UNION ALL SELECT {} FROM (SELECT COUNT(*) AS N FROM {table}) WHERE CAST(LEFT('0', SIGN(N)) AS INT) = 1",
+            " UNION ALL SELECT {} FROM (SELECT COUNT(*) AS N FROM {table}) \
+             WHERE CAST(LEFT('0', SIGN(N)) AS INT) = 1",
             list(vec!["NULL"; query.fields().len()])
         );
     }
@@ -54,7 +55,8 @@ pub(super) fn run(change: &Change, query: &Query) -> Result<u64> {
     }
 }
 
-/// An original import's raw `rows` with `masks` applied, if that can be done in the target's account.
+/// An original import's raw `rows` with `masks` applied, if that can be done in the target's
+/// account.
 pub fn masked(table: &Table, rows: &dyn Rows, masks: &Masks) -> Result<Option<Query>> {
     let (Some(target), Some(query)) = (SnowflakeTable::of(table), query_of(rows)) else {
         return Ok(None);

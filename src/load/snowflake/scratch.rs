@@ -5,8 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use super::SnowflakeTable;
 use super::change::{Change, Slot};
-use crate::dialect::FIXED_SETTINGS;
 use crate::dialect::snowflake::TablePath;
+use crate::dialect::{FIXED_SETTINGS, loose_pattern};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::session::with_settings;
 use crate::pg::texts::TextReader;
@@ -130,7 +130,7 @@ impl Scratch {
 
 fn drop_abandoned(target: &SnowflakeTable) -> Result<()> {
     let TablePath { database, table } = &target.table.path;
-    let pattern = crate::dialect::loose_pattern(&table.schema);
+    let pattern = loose_pattern(&table.schema);
     for other in target.account.tables(database, &pattern, &format!("{PREFIX}%"))? {
         let age = || {
             let (seconds, _) = other.path.table.name.strip_prefix(PREFIX)?.split_once('_')?;

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::stages::{Stage, Stages, landing};
 use crate::catalog::tables::Table;
-use crate::dialect::{Field, literal};
+use crate::dialect::{Field, literal, user_path};
 use crate::error::{Error, Result};
 use crate::load::local::{MaskedRows, as_on_production};
 use crate::load::{Load, Loaded, Mapping, Target};
@@ -122,7 +122,7 @@ fn ask<T: serde::de::DeserializeOwned>(
     let spool = Spool::in_memory(fields);
     spool.add(rows);
     let ask = || spi::query_over(sql, &spool);
-    spi::one(spi::values(as_on_production(&crate::dialect::user_path(&[&table.name.schema]), ask)?))
+    spi::one(spi::values(as_on_production(&user_path(&[&table.name.schema]), ask)?))
 }
 
 /// What a rejected row may show of itself.

@@ -129,7 +129,8 @@ impl Pipeline {
         Ok(None)
     }
 
-    /// Before the load, as a broken filter would otherwise show only after hours, or in an emergency.
+    /// Before the load, as a broken filter would otherwise show only after hours, or in an
+    /// emergency.
     pub(super) fn check_events(&self, job: &Job<'_>) -> Result<()> {
         for (listeners, (table, _)) in self.listeners.iter().zip(job.targets) {
             for (trace, filter) in

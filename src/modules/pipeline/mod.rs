@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{Job, Module, Outcome};
-use crate::action::{Action, Command};
+use crate::action::{self, Action, Command};
 use crate::catalog::tables::Table;
 use crate::dialect::Field;
 use crate::error::{Error, Result, SqlState};
@@ -220,10 +220,7 @@ impl Pipeline {
             Load::begin(&job.lock_all_targets(target.clone())?)?.finish()?;
             return Ok(Outcome { rows: Some(0), ..Outcome::default() });
         } else if rows.fields().is_empty() {
-            return Err(crate::action::invalid(
-                "the source's rows have no columns",
-                "Select some.",
-            ));
+            return Err(action::invalid("the source's rows have no columns", "Select some."));
         }
         // A preview shows the first branch, and leaves errors to the user.
         if !self.can_stream() && job.preview.is_none() {

@@ -3,7 +3,7 @@
 use super::Pipeline;
 use super::stages::{label, one_value, projection};
 use crate::action::{self, DataObject};
-use crate::catalog::tables::{self, Table};
+use crate::catalog::tables::Table;
 use crate::connection::{Connection, Driver};
 use crate::dialect::{Field, Fragment, ident};
 use crate::error::{Error, Result};
@@ -37,11 +37,7 @@ fn fields(place: &mut Place, job: &Job<'_>, query: &str) -> Result<Vec<Field>> {
 fn relation(place: &mut Place, job: &Job<'_>, source: &DataObject) -> Result<Relation> {
     let from = match place {
         Some(session) => remote::open_source(&mut **session, source)?.from,
-        None => {
-            let oid = tables::require(source.required_table()?)
-                .map_err(|error| error.about(&source.path))?;
-            Table::read(oid)?.name.sql()
-        }
+        None => remote::local_source(source)?,
     };
     Ok(Relation { fields: fields(place, job, &format!("SELECT * FROM {from}"))?, from })
 }

@@ -2,7 +2,7 @@
 
 use super::Pipeline;
 use crate::catalog::tables::{Kind, Table};
-use crate::dialect::{Field, find_name, same_name};
+use crate::dialect::{Field, find_name, list, same_name};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::load::Mapping;
@@ -63,7 +63,7 @@ pub fn projection(
 }
 
 pub fn label(transforms: &[Traced<Transform>]) -> String {
-    crate::dialect::list(transforms.iter().map(|(_, transform)| &transform.path))
+    list(transforms.iter().map(|(_, transform)| &transform.path))
 }
 
 impl Stage<'_> {
@@ -253,7 +253,9 @@ fn mapped(
 pub fn one_value(mut error: Error) -> Error {
     if error.state.in_class(&["42803", "42P20", "0A000"]) {
         error.hint.get_or_insert_with(|| {
-            "An expression gives one value from one row. For several rows, use the type multiply.".into()
+            "An expression gives one value from one row. For several rows, \
+             use the type multiply."
+                .into()
         });
     }
     error

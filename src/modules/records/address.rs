@@ -1,4 +1,5 @@
-//! What an action asks of a file or a service: its source and its attributes, with their parameters.
+//! What an action asks of a file or a service: its source and its attributes, with their
+//! parameters.
 
 use std::collections::BTreeMap;
 

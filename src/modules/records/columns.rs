@@ -5,7 +5,7 @@
 
 use crate::catalog::tables::Table;
 use crate::dialect::shape::words;
-use crate::dialect::{DataType, Field, Fragment, Type, list, suggest};
+use crate::dialect::{DataType, Field, Fragment, LONGEST_NAME, Type, list, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::parser::Selection;
@@ -14,7 +14,8 @@ use crate::pipeline::columns::Use;
 use crate::records::{find_column, name_key};
 use crate::remote::records::{Heading, Source};
 
-const LONGEST_NAME_BYTES: usize = 63;
+const LAYOUT_HINT: &str =
+    "The options header_line and delimiter, or records for JSON, say where the columns are.";
 
 pub struct Plan {
     /// Each with its place in the source's heading.
@@ -125,9 +126,10 @@ impl Planner<'_> {
         let (label, table) = (&heading.label, &self.table.name);
         if columns.is_empty() {
             // What passes for names may then be a row's values.
-            return Err(Error::new(SqlState::UNDEFINED_COLUMN, format!("{label} has none of the columns of {table}"))
+            let message = format!("{label} has none of the columns of {table}");
+            return Err(Error::new(SqlState::UNDEFINED_COLUMN, message)
                 .with_detail(format!("Its columns are {}.", list(strange.iter().take(20))))
-                .with_hint("Rename columns in the action's code. The options header_line and delimiter, or records for JSON, say where they are.")
+                .with_hint(format!("Rename columns in the action's code. {LAYOUT_HINT}"))
                 .quoting_no_value());
         } else if let (Some(name), false) = (strange.first(), heading.is_odata) {
             return Err(Error::new(
@@ -158,7 +160,7 @@ impl Planner<'_> {
     /// For a pipeline: under the names that its rules use, and the others as `whole` reads them.
     fn reshaped(&self, source: &mut Source, uses: &[(String, Use)]) -> Result<Plan> {
         let (names, text) = (source.heading.names.clone(), DataType::of(&Type::TEXT));
-        let (mut columns, mut suggested) = (Vec::new(), None);
+        let mut columns = Vec::new();
         for (index, own) in names.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let key = name_key(own);
             let means_it = |(name, _): &&(String, Use)| {
@@ -181,12 +183,7 @@ impl Planner<'_> {
                 }
                 (None, None) if source.heading.is_odata => continue,
                 (None, None | Some((_, Use::Text))) => declared.unwrap_or(text),
-                (None, Some(_)) => {
-                    let types = suggested.map_or_else(|| source.types(), Ok)?;
-                    let data_type = types.get(index).copied().unwrap_or(text);
-                    suggested = Some(types);
-                    data_type
-                }
+                (None, Some(_)) => source.type_of(index)?,
             };
             let name =
                 wanted.map(|(name, _)| name).or(target.map(|target| &target.name)).unwrap_or(own);
@@ -215,7 +212,7 @@ impl Planner<'_> {
         selection: &Selection,
         words: &[String],
     ) -> Result<Plan> {
-        let (mut columns, mut suggested) = (Vec::new(), None);
+        let mut columns = Vec::new();
         for (index, own) in
             source.heading.names.clone().iter().enumerate().filter(|(_, name)| !name.is_empty())
         {
@@ -242,13 +239,7 @@ impl Planner<'_> {
                 }
                 (None, None) if selection.table.is_some() && !selection.has_star => continue,
                 (None, None) if source.heading.declared.is_none() => DataType::of(&Type::TEXT),
-                (None, _) => {
-                    let types = match &mut suggested {
-                        Some(types) => types,
-                        none => none.insert(source.types()?),
-                    };
-                    *types.get(index).ok_or_else(|| Error::internal("a column has no type"))?
-                }
+                (None, _) => source.type_of(index)?,
             };
             let name = mentioned.or(target.map(|target| &target.name)).unwrap_or(own);
             columns.push((index, Field { name: as_identifier(name).into(), data_type }));
@@ -261,14 +252,15 @@ impl Planner<'_> {
 }
 
 pub fn as_identifier(name: &str) -> &str {
-    &name[..name.floor_char_boundary(LONGEST_NAME_BYTES)]
+    &name[..name.floor_char_boundary(LONGEST_NAME)]
 }
 
 fn required(heading: &Heading, name: &str) -> Result<usize> {
     find_column(name, &heading.names)?.ok_or_else(|| {
-        Error::new(SqlState::UNDEFINED_COLUMN, format!("$.code: {} has no column \"{name}\"", heading.label))
+        let message = format!("$.code: {} has no column \"{name}\"", heading.label);
+        Error::new(SqlState::UNDEFINED_COLUMN, message)
             .with_detail(suggest(name, &heading.names))
-            .with_hint("The options header_line and delimiter, or records for JSON, say where the columns are.")
+            .with_hint(LAYOUT_HINT)
             .quoting_no_value()
     })
 }

@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::code::Code;
 use super::{Job, Outcome};
+use crate::action;
 use crate::action::parameters::{Value, references};
 use crate::connection::{Connection, Driver};
 use crate::dialect::{DataType, Field, Fragment, Type, list};
@@ -53,9 +54,10 @@ pub fn web_service(job: &Job<'_>) -> Result<Outcome> {
             return Err(super::remote::dummy(dummy));
         }
         _ => {
-            return Err(crate::action::invalid(
+            return Err(action::invalid(
                 "$.sources must name exactly one connection with the driver http",
-                "Write it like \"sources\": [{\"connection\": 8, \"name\": \"customers\"}], or replace the module with dsgate.register_module.",
+                "Write it like \"sources\": [{\"connection\": 8, \"name\": \"customers\"}], \
+                 or replace the module with dsgate.register_module.",
             ));
         }
     };
@@ -173,9 +175,10 @@ fn validated(job: &Job<'_>, fields: &[Field]) -> Result<Outcome> {
     let column =
         |field: &Field| json!({"name": field.name, "type": tuples::type_name(field.data_type)});
     let connection = job.source_databases.iter().flatten().next().map(|source| &source.name);
+    let name = address::table_name(job.action)?;
     let answer = json!({
         "columns": fields.iter().map(column).collect::<Vec<_>>(),
-        "sources": [{"connection": connection, "schema": null, "name": address::table_name(job.action)?, "declared": true}],
+        "sources": [{"connection": connection, "schema": null, "name": name, "declared": true}],
     });
     Ok(Outcome { rows: Some(0), answer: Some(answer), ..Outcome::default() })
 }

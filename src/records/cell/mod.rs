@@ -4,22 +4,23 @@ mod convention;
 mod kind;
 mod moment;
 mod number;
+mod problem;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD_NO_PAD;
 use convention::{Convention, Leaning, Reopen, Scout};
 pub use kind::{Kind, infer};
 use moment::Moment;
+use problem::Problem;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Cell, Form, Records, located, undecodable};
+use super::{Cell, Form, Records};
 use crate::action::parse_flag;
 use crate::connection::Options;
-use crate::error::{Error, Result, SqlState};
-use crate::wire::encode::{RowEncoder, Unfit};
-
-const MOST_QUOTED_BYTES: usize = 100;
+use crate::dialect::array_item;
+use crate::error::Result;
+use crate::wire::encode::RowEncoder;
 
 /// A column of the source, and how to read it.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -56,29 +57,6 @@ impl Notation {
             first_year: options.number("first_year").map(Into::into),
             is_odata,
             is_transcoded: encoding.is_some_and(|encoding| encoding != encoding_rs::UTF_8),
-        }
-    }
-}
-
-enum Problem {
-    Malformed,
-    OutOfRange,
-    TooLong,
-    Undecodable,
-    HasTime,
-    ShortYear,
-    UnsureNumber,
-    UnsureDate,
-    /// It shows another convention than an earlier value of its column.
-    Mixed,
-    Reading(Error),
-}
-
-impl From<Unfit> for Problem {
-    fn from(unfit: Unfit) -> Self {
-        match unfit {
-            Unfit::Malformed => Self::Malformed,
-            Unfit::OutOfRange => Self::OutOfRange,
         }
     }
 }
@@ -314,52 +292,9 @@ fn array(json: &[u8]) -> Option<String> {
         nested if nested.starts_with('[') => None,
         text => {
             let text = serde_json::from_str(text).unwrap_or_else(|_| text.to_owned());
-            Some(crate::dialect::array_item(&text))
+            Some(array_item(&text))
         }
     };
     let items: Vec<&RawValue> = serde_json::from_slice(json).ok()?;
     Some(format!("{{{}}}", items.into_iter().map(item).collect::<Option<Vec<_>>>()?.join(",")))
-}
-
-impl Problem {
-    /// Only the detail quotes the value.
-    #[cold]
-    fn at(self, records: &dyn Records, Wanted { column, kind }: Wanted, cell: Cell<'_>) -> Error {
-        let name = records.names().get(column).map_or("", String::as_str);
-        let place = format!("{}, column \"{name}\"", records.place());
-        let notation = match kind.is_number() {
-            true => "Set the option decimal_separator to \".\" or \",\"",
-            false => "Set the option date_order to DMY, MDY or YMD",
-        };
-        let others = match kind.is_number() || kind.is_moment() {
-            true => format!(" {notation} if that is what is misread."),
-            false => String::new(),
-        };
-        let invalid = if kind.is_moment() || kind == Kind::Time { *b"22007" } else { *b"22P02" };
-        let (state, problem, hint) = match self {
-            Self::Reading(error) => return error,
-            Self::Undecodable => return undecodable(&place),
-            Self::Malformed => (
-                invalid,
-                format!("the value is not {}", kind.noun()),
-                format!("Correct the value, or name it in the option null_text if it stands for NULL.{others}"),
-            ),
-            Self::OutOfRange => (*b"22003", "the number is out of the column's range".into(), "Give the column a wider type.".into()),
-            Self::TooLong => (*b"22001", "the text is too long for the column".into(), "Give the column a wider type.".into()),
-            Self::HasTime => (invalid, "the date has a time of day, which would be lost".into(), "Make the column a timestamp.".into()),
-            Self::ShortYear => (
-                invalid,
-                "the year has only two digits".into(),
-                "Set the options date_order and first_year: with first_year 1950, they run from 1950 to 2049.".into(),
-            ),
-            Self::UnsureNumber => (invalid, "the number is ambiguous: its last three digits could be decimals or not".into(), format!("{notation}.")),
-            Self::UnsureDate => (invalid, "the date is ambiguous: its day or its month could come first".into(), format!("{notation}.")),
-            Self::Mixed => (invalid, format!("the value is not {} as the others of its column are written", kind.noun()), format!("{notation}.")),
-        };
-        let shown = String::from_utf8_lossy(&cell.text[..cell.text.len().min(MOST_QUOTED_BYTES)]);
-        let more = if cell.text.len() > MOST_QUOTED_BYTES { "..." } else { "" };
-        located(SqlState(state), &place, &problem)
-            .with_detail(format!("The value is \"{shown}{more}\"."))
-            .with_hint(hint)
-    }
 }

@@ -40,9 +40,12 @@ pub fn leaning(text: &[u8]) -> Leaning {
         return Leaning::Shows(grouping);
     }
     let first_digit = before.iter().position(u8::is_ascii_digit).unwrap_or(before.len());
+    let whole = &before[first_digit..];
     let could_group = after.iter().take_while(|byte| byte.is_ascii_digit()).count() == 3
         && !after.iter().any(|byte| byte.eq_ignore_ascii_case(&b'e'))
-        && matches!(&before[first_digit..], whole @ [b'1'..=b'9', ..] if whole.len() <= 3 && whole.iter().all(u8::is_ascii_digit));
+        && matches!(whole, [b'1'..=b'9', ..])
+        && whole.len() <= 3
+        && whole.iter().all(u8::is_ascii_digit);
     if could_group { Leaning::Unsure(decimal) } else { Leaning::Shows(decimal) }
 }
 

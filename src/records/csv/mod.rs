@@ -131,8 +131,10 @@ impl Records for Csv {
         if found == wanted || found > wanted && self.record.iter().skip(wanted).all(is_blank) {
             return Ok(true);
         }
-        Err(malformed(&self.place(), &format!("expected {wanted} cells, but found {found}")).with_hint(format!(
-            "Cells are split at {:?}, so one that holds it needs quotes. The options delimiter and header_line say how to read the file.",
+        let problem = format!("expected {wanted} cells, but found {found}");
+        Err(malformed(&self.place(), &problem).with_hint(format!(
+            "Cells are split at {:?}, so one that holds it needs quotes. \
+             The options delimiter and header_line say how to read the file.",
             char::from(self.layout.delimiter)
         )))
     }

@@ -13,7 +13,7 @@ use super::protocol;
 use super::rows::StreamedRows;
 use crate::connection::{self, Connection, Options};
 use crate::dialect::{DataType, Field, Type};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pg::convert::{Converted, Input, Output};
 use crate::pg::session;
 use crate::records::cell::{Kind, Wanted};
@@ -123,24 +123,31 @@ fn converted(rows: Box<dyn Rows>, fields: Vec<Field>) -> Result<Box<dyn Rows>> {
 pub struct Source {
     link: Link,
     pub heading: Heading,
+    /// Once they are known, one for each of the heading's names.
+    types: Option<Vec<DataType>>,
 }
 
 impl Source {
     pub fn open(address: Address, expected: Vec<String>) -> Result<Self> {
         let mut link = Link::take()?;
-        Ok(Self { heading: ask(&mut link, Request::Open(address, expected))?, link })
+        let heading: Heading = ask(&mut link, Request::Open(address, expected))?;
+        Ok(Self { link, types: heading.declared.clone(), heading })
     }
 
-    /// One for each of the heading's names. For a file, this reads all of it.
-    pub fn types(&mut self) -> Result<Vec<DataType>> {
-        self.heading.declared.clone().map_or_else(|| ask(&mut self.link, Request::Infer), Ok)
+    /// The type of the heading's column `index`. For a file, the first call reads all of it.
+    pub fn type_of(&mut self, index: usize) -> Result<DataType> {
+        let types = match &mut self.types {
+            Some(types) => types,
+            none => none.insert(ask(&mut self.link, Request::Infer)?),
+        };
+        types.get(index).copied().ok_or_else(|| Error::internal("a column has no type"))
     }
 
     /// The columns that have a name, each with its place in the heading.
     pub fn columns(&mut self) -> Result<Vec<(usize, Field)>> {
-        let fields = self.types()?.into_iter().zip(self.heading.names.clone());
-        let fields = fields.map(|(data_type, name)| Field { name, data_type }).enumerate();
-        Ok(fields.filter(|(_, field)| !field.name.is_empty()).collect())
+        let names = self.heading.names.clone().into_iter().enumerate();
+        let column = |(index, name)| Ok((index, Field { name, data_type: self.type_of(index)? }));
+        names.filter(|(_, name)| !name.is_empty()).map(column).collect()
     }
 
     /// Reads each of these columns of the heading as its field.

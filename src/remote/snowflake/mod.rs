@@ -1,5 +1,5 @@
-//! Snowflake, over its SQL API v2, which has no sessions: each statement stands alone. `worker` runs
-//! in the background worker and knows only statements; the rest runs in the caller's backend.
+//! Snowflake, over its SQL API v2, which has no sessions: each statement stands alone. `worker`
+//! runs in the background worker and knows only statements; the rest runs in the caller's backend.
 
 mod account;
 mod read;

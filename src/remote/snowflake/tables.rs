@@ -37,7 +37,8 @@ impl Account {
         // The star, because DATETIME_PRECISION is not a column that Snowflake promises.
         let sql = format!(
             "SELECT C.*, T.TABLE_TYPE, T.IS_TRANSIENT, T.CREATED \
-             FROM {database}.INFORMATION_SCHEMA.COLUMNS C LEFT JOIN {database}.INFORMATION_SCHEMA.TABLES T \
+             FROM {database}.INFORMATION_SCHEMA.COLUMNS C \
+             LEFT JOIN {database}.INFORMATION_SCHEMA.TABLES T \
              ON T.TABLE_SCHEMA = C.TABLE_SCHEMA AND T.TABLE_NAME = C.TABLE_NAME \
              WHERE C.TABLE_SCHEMA ILIKE ? AND C.TABLE_NAME ILIKE ? ORDER BY C.ORDINAL_POSITION",
             database = ident(database)

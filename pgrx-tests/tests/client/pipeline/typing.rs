@@ -2,12 +2,11 @@
 
 use dsgate_tests::json;
 
-use crate::customers::{self, *};
+use crate::customers::*;
 
 #[test]
 fn a_value_with_two_readings_is_refused() {
-    let warehouse = customers::warehouse();
-    warehouse.dev.execute("ALTER SERVER sqts_db_7 OPTIONS (DROP stageFromDB)");
+    let warehouse = ungated_warehouse();
     let with_rule = |kind: &str, expression| {
         let rule = json!({"target": "name", "type": kind, "expression": expression});
         import_with(json!({"transforms": [{"columns": [rule]}]}))
@@ -31,8 +30,7 @@ fn a_value_with_two_readings_is_refused() {
 
 #[test]
 fn a_source_with_a_schema_alone_says_where_code_finds_its_tables() {
-    let warehouse = customers::warehouse();
-    warehouse.dev.execute("ALTER SERVER sqts_db_7 OPTIONS (DROP stageFromDB)");
+    let warehouse = ungated_warehouse();
     warehouse.source.execute("CREATE TABLE public.customer AS SELECT 99 AS id");
     let sources = json!([{"connection": 7, "schema": "CRM"}]);
     let action = import_with(json!({"code": "SELECT id FROM customer", "sources": sources}));
@@ -41,7 +39,7 @@ fn a_source_with_a_schema_alone_says_where_code_finds_its_tables() {
 
 #[test]
 fn an_endless_template_is_an_error_and_not_a_crash() {
-    let warehouse = customers::warehouse();
+    let warehouse = ungated_warehouse();
     let chain = |links| {
         format!("'SELECT 1 {{% if 0 %}}' || repeat('{{% elif 0 %}}', {links}) || '{{% endif %}}'")
     };

@@ -120,8 +120,11 @@ fn root(address: &Address) -> Result<PathBuf> {
 }
 
 fn unusable(address: &Address, error: &io::Error) -> Error {
-    Error::new(UNDEFINED_FILE, format!("cannot read the directory of server {}: {error}", address.server))
-        .with_hint("It must exist on the database server, and that server's own account must be allowed to read it.")
+    let message = format!("cannot read the directory of server {}: {error}", address.server);
+    Error::new(UNDEFINED_FILE, message).with_hint(
+        "It must exist on the database server, \
+         and that server's own account must be allowed to read it.",
+    )
 }
 
 /// The files in the directory and its folders, without hidden ones.

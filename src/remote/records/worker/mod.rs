@@ -231,7 +231,8 @@ fn outside_heading(records: &dyn Records, column: usize) -> Error {
         ),
         name => (
             format!("{place}: the key \"{name}\" is in none of the first pages"),
-            "Select the columns in the action's code. A SELECT over ${ws_response} can take any key.",
+            "Select the columns in the action's code. \
+             A SELECT over ${ws_response} can take any key.",
         ),
     };
     Error::new(SqlState::UNDEFINED_COLUMN, message).with_hint(hint).quoting_no_value()

@@ -32,7 +32,8 @@ const USUAL_LINKS: [&str; 16] = [
 /// Members that say, unless they are false, null or empty, that there is more.
 const SIGNS_OF_MORE: [&str; 6] =
     ["has_more", "hasMore", "next_cursor", "nextCursor", "next_page_token", "nextPageToken"];
-const PAGING_HINT: &str = "Set the option next_link to the member that leads on, or to none for one page only. If it holds a cursor, also set next_parameter.";
+const PAGING_HINT: &str = "Set the option next_link to the member that leads on, \
+    or to none for one page only. If it holds a cursor, also set next_parameter.";
 const NO_CONTENT: u16 = 204;
 
 type Members<'a> = HashMap<String, &'a RawValue>;

@@ -153,9 +153,12 @@ impl Service {
                 self.address.server,
                 host(&request.url)
             );
-            return Err(Error::remote(SqlState::INSUFFICIENT_PRIVILEGE, message).quoting_no_value().with_hint(
-                "Correct the server's url, or list that host in its option other_hosts, which then gets GET requests without credentials.",
-            ));
+            return Err(Error::remote(SqlState::INSUFFICIENT_PRIVILEGE, message)
+                .quoting_no_value()
+                .with_hint(
+                    "Correct the server's url, or list that host in its option other_hosts, \
+                     which then gets GET requests without credentials.",
+                ));
         }
         // Such as SAP's client, which a next link may leave out.
         for (name, value) in self.base.query_pairs() {

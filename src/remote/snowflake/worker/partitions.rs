@@ -90,7 +90,8 @@ fn encode(
                 }
                 Some(cell) if !losses.offsets && decoding.drops_offset(cell) => {
                     return Err(would_lose(column, "offset").with_hint(
-                        "Do the pipeline's work in the action's code, or select the column as text.",
+                        "Do the pipeline's work in the action's code, \
+                         or select the column as text.",
                     ));
                 }
                 Some(cell) => decoding.encode(cell, encoder).ok_or_else(|| {
