@@ -1,4 +1,4 @@
-//! The one error type. Every failure carries a SQLSTATE and reaches the user as a PostgreSQL report.
+//! The one error type. Each failure has a SQLSTATE, and reaches the user as a PostgreSQL report.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -201,6 +201,12 @@ impl Error {
             .with_hint("Try the mask's expression where the raw data lives.")
     }
 
+    /// The message, the detail and the hint as one cell of a report.
+    pub fn in_full(&self) -> String {
+        let more = self.detail.iter().chain(&self.hint);
+        more.fold(format!("{self}."), |text, part| format!("{text} {part}"))
+    }
+
     pub fn is_remote(&self) -> bool {
         self.origin == Origin::Remote
     }
@@ -214,6 +220,14 @@ impl Error {
     pub fn is_passing(&self) -> bool {
         self.is_remote()
             && self.state.in_class(&["08003", "08006", "40", "57P01", "57P02", "57P05"])
+    }
+}
+
+/// For work that goes on after a failure: only a cancel is the outer error.
+pub fn unless_cancelled<T>(outcome: Result<T>) -> Result<Result<T>> {
+    match outcome {
+        Err(cancel) if cancel.is_cancel() => Err(cancel),
+        outcome => Ok(outcome),
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result, SqlState, unless_cancelled};
 use crate::pg::channel::{Channel, Closed, Duty};
 use crate::pg::transactions::{Identity, Transactions};
 use crate::pg::{catch, process, session, subtransaction};
@@ -110,10 +110,9 @@ pub fn run<J: Job>(
 
     for (index, task) in waiting {
         let mut report = |report| listen(index, Ok(report));
-        match job.run(task, &mut Context { transactions, report: &mut report }) {
-            Err(error) if error.is_cancel() => return Err(error),
-            Err(error) => listen(index, Err(error))?,
-            Ok(()) => {}
+        let outcome = job.run(task, &mut Context { transactions, report: &mut report });
+        if let Err(error) = unless_cancelled(outcome)? {
+            listen(index, Err(error))?;
         }
     }
     Ok(used)

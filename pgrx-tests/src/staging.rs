@@ -43,7 +43,8 @@ impl Staging {
         let warehouse = builder.transport(transport).build();
         warehouse.dev.execute(
             "CREATE EXTENSION amcheck;
-             CREATE FUNCTION keep_row() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NEW; END'",
+             CREATE FUNCTION keep_row() RETURNS trigger LANGUAGE plpgsql
+                 AS 'BEGIN RETURN NEW; END'",
         );
         Self { warehouse, transport, loader }
     }
@@ -200,7 +201,7 @@ impl Staging {
         })
     }
 
-    /// Asserts that a table from [`create_small_table`](Self::create_small_table) has its first row.
+    /// Asserts that a [small table](Self::create_small_table) still has its first row.
     #[track_caller]
     pub fn assert_untouched(&self, table: &str) {
         assert_eq!(self.dev.table(&qualified(table)), ["-1|old"]);

@@ -4,7 +4,8 @@ COMMENT ON FUNCTION dsgate.plan IS 'Says whether an import would come from produ
 
 CREATE FUNCTION dsgate.run(action jsonb) RETURNS jsonb
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_run';
-COMMENT ON FUNCTION dsgate.run IS 'Loads the target from production if it can, and otherwise runs the original import.';
+COMMENT ON FUNCTION dsgate.run IS
+    'Loads the target from production if it can, and otherwise runs the original import. The action needs moduleClass, sources and targets.';
 
 CREATE FUNCTION dsgate.try_stage(source text, target text, do_anonymize boolean DEFAULT false, caller_masks boolean DEFAULT false)
     RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_try_stage';

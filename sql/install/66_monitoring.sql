@@ -32,7 +32,7 @@ FROM (
            max(run_id) FILTER (WHERE status = 'failed') AS bad_id,
            count(*) AS runs,
            count(*) FILTER (WHERE status = 'failed') AS failures,
-           count(*) FILTER (WHERE status = 'ok' AND route <> 'original') AS source_spared,
+           count(*) FILTER (WHERE status = 'ok' AND route IN ('stage', 'clone', 'copy')) AS source_spared,
            count(*) FILTER (WHERE status = 'ok' AND route = 'original') AS source_used
     FROM dsgate.runs WHERE target IS NOT NULL GROUP BY target
 ) t

@@ -89,7 +89,8 @@ COMMENT ON EVENT TRIGGER dsgate_note_refresh IS 'Tells dsgate.audit that a mater
 CREATE FUNCTION dsgate.add_rule(target text, column_name text, mask text) RETURNS text
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_add_rule';
 COMMENT ON FUNCTION dsgate.add_rule IS
-    'Checks and sets the anonymisation rule of a column. The mask is an SQL expression or the name of a ready mask.';
+    'Checks and sets the anonymisation rule of a column. The mask is an SQL expression or the name of a ready mask: '
+    'hash, email, first_name, last_name, company, street, city, postcode, phone, iban, digits, date_shift, noise, partial or null.';
 
 CREATE FUNCTION dsgate.approve_columns(target text, columns text[] DEFAULT '{*}', note text DEFAULT NULL) RETURNS bigint
     LANGUAGE c AS 'MODULE_PATHNAME', 'dsgate_approve_columns';

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{attempt, relations, told};
+use super::{attempt, relations};
 use crate::catalog::approvals::{self, Approval};
 use crate::catalog::rules::RuleBook;
 use crate::catalog::tables::{Kind, Table};
@@ -58,7 +58,7 @@ pub fn of(schemas: Option<&[String]>) -> Result<Vec<Row>> {
         }
         let (masks, broken) = match attempt(|| book.ruled(&table))? {
             Ok(masks) => (masks, None),
-            Err(error) => (Masks::default(), Some(told(&error))),
+            Err(error) => (Masks::default(), Some(error.in_full())),
         };
         let approvals = approvals::of(&table)?;
         let audit = Audit { table: &table, masks, broken, approvals, loads };

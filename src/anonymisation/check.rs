@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use serde::Serialize;
 
+use super::attempt;
 use super::keys::{self, Tie, Ties};
 use super::trial::{self, Outcome};
-use super::{attempt, told};
 use crate::catalog::rules::{self, Rule, RuleBook, find_column, shape};
 use crate::catalog::tables::{self, Table};
 use crate::dialect::{TableRef, list, same_name};
@@ -45,7 +45,7 @@ pub fn all() -> Result<Vec<Finding>> {
         let name =
             TableRef { schema: rule.schema.clone(), name: rule.table.clone().unwrap_or_default() };
         let problems = match attempt(|| table_of(&name))? {
-            Err(error) => vec![(Problem::NoTable, told(&error))],
+            Err(error) => vec![(Problem::NoTable, error.in_full())],
             Ok(table) => {
                 let problems = checker.problems(&table, rule)?;
                 let stops_loads = matches!(
@@ -66,7 +66,7 @@ pub fn all() -> Result<Vec<Finding>> {
     for oid in ruled.difference(&refused) {
         let table = Table::read(*oid)?;
         if let Err(error) = attempt(|| checker.book.ruled(&table))? {
-            let (target, detail) = (table.name.to_string(), told(&error));
+            let (target, detail) = (table.name.to_string(), error.in_full());
             findings.push(Finding {
                 target,
                 column_name: None,
@@ -93,7 +93,7 @@ struct Checker {
 
 impl Checker {
     fn problems(&self, table: &Table, rule: &Rule) -> Result<Vec<(Problem, String)>> {
-        let only = |problem, error: Error| Ok(vec![(problem, told(&error))]);
+        let only = |problem, error: Error| Ok(vec![(problem, error.in_full())]);
         let column = match find_column(table, rule.column.as_deref().unwrap_or_default()) {
             Ok(column) => column,
             Err(error) => return only(Problem::NoColumn, error),
@@ -127,7 +127,8 @@ impl Checker {
         let unique = keys::unique_indexes(table, column)?;
         if !unique.is_empty() && may_collide(&mask, &outcomes) {
             let detail = format!(
-                "Different values can become equal, which {} forbids. The masks hash, email and digits keep them apart.",
+                "Different values can become equal, which {} forbids. \
+                 The masks hash, email and digits keep them apart.",
                 list(unique)
             );
             problems.push((Problem::EndangersUniqueKey, detail));

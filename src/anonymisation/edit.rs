@@ -36,7 +36,7 @@ pub fn add_rule(target: &TableRef, column: &str, mask: &str) -> Result<String> {
         |name: &str| find_column(&table, name).is_ok_and(|found| found.name == column.name);
     let mut former = book.rules_of_table(&table)?;
     former.retain(|rule| rule.column.as_deref().is_some_and(is_this));
-    // An UPDATE keeps whatever else the user stores with a rule, but its former translation is void.
+    // An UPDATE keeps whatever else is stored with a rule, but its former translation is void.
     let void = snowflake_column.map(|column| format!(", {column} = NULL")).unwrap_or_default();
     for old in &former {
         spi::execute(
@@ -50,7 +50,8 @@ pub fn add_rule(target: &TableRef, column: &str, mask: &str) -> Result<String> {
     if former.is_empty() {
         spi::execute(
             &format!(
-                "INSERT INTO {name} ({schema}, {table_name}, {column_name}, {expression}) VALUES ($1, $2, $3, $4)"
+                "INSERT INTO {name} ({schema}, {table_name}, {column_name}, {expression}) \
+                 VALUES ($1, $2, $3, $4)"
             ),
             &[&table.name.schema, &table.name.name, &column.name, &rule],
         )?;
@@ -97,10 +98,7 @@ fn create_rules_table() -> Result<()> {
         spi::execute("CREATE SCHEMA dws_konfig", &[])?;
     }
     [
-        format!(
-            "CREATE TABLE {RULES_TABLE} (schema_name text, tabellen_name text, spalten_name text, \
-             ausdruck text NOT NULL, PRIMARY KEY (schema_name, tabellen_name, spalten_name))"
-        ),
+        RulesTable::create_sql(),
         "GRANT USAGE ON SCHEMA dws_konfig TO dsgate_admin, dsgate_operator, dsgate_auditor".into(),
         format!("GRANT SELECT ON {RULES_TABLE} TO dsgate_operator, dsgate_auditor"),
         format!("GRANT SELECT, INSERT, UPDATE, DELETE ON {RULES_TABLE} TO dsgate_admin"),
@@ -133,10 +131,12 @@ pub fn approve(target: &TableRef, names: &[String], note: Option<String>) -> Res
         approved.push(name);
     }
     let written = spi::own::<spi::Single<String>>(
-        "INSERT INTO dsgate.approved_columns (schema_name, table_name, column_name, approved_by, note)
+        "INSERT INTO dsgate.approved_columns
+             (schema_name, table_name, column_name, approved_by, note)
          SELECT DISTINCT $1, $2, unnest($3::text[]), $4, $5
          ON CONFLICT (schema_name, table_name, column_name) DO UPDATE
-         SET approved_by = excluded.approved_by, approved_at = excluded.approved_at, note = excluded.note
+         SET approved_by = excluded.approved_by, approved_at = excluded.approved_at,
+             note = excluded.note
          RETURNING column_name AS value",
         &[&table.name.schema, &table.name.name, &array(approved), &Role::current().name(), &note],
     )?;

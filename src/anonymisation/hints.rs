@@ -13,20 +13,22 @@ const NAMES: &[(Kind, &str)] = &[
     (Kind::Iban, "*iban"),
     (Kind::Phone, "*phone *phonenumber *telefon *telefonnummer *telefonnr *rufnummer *handynummer \
         *mobilnummer tel telnr mobile mobil handy fax *faxnummer telefax telf telfx"),
-    (Kind::DateShift, "*birthdate *birthday dateofbirth birth dob *geburtsdatum *geburtstag gebdatum \
-        gebdat gbdat birthdt dateofdeath sterbedatum"),
-    (Kind::Hash, "*password passwd *passwort kennwort *username login *benutzername uname ernam aenam \
-        usnam bname ipaddress ipadresse ip passport *ausweisnummer passnummer licenseplate kfzkennzeichen"),
-    (Kind::FirstName, "*firstname givenname forename middlename *vorname vorna namefirst namev rufnm"),
+    (Kind::DateShift, "*birthdate *birthday dateofbirth birth dob *geburtsdatum *geburtstag \
+        gebdatum gebdat gbdat birthdt dateofdeath sterbedatum"),
+    (Kind::Hash, "*password passwd *passwort kennwort *username login *benutzername uname ernam \
+        aenam usnam bname ipaddress ipadresse ip passport *ausweisnummer passnummer licenseplate \
+        kfzkennzeichen"),
+    (Kind::FirstName, "*firstname givenname forename middlename *vorname vorna namefirst namev \
+        rufnm"),
     (Kind::LastName, "*lastname *surname familyname maidenname fullname *nachname familienname \
         geburtsname nachn namelast ename accountholder *kontoinhaber koinh *ansprechpartner"),
     (Kind::Company, "company *companyname employer firma firmenname arbeitgeber nameorg"),
     (Kind::Postcode, "*postcode *postalcode *zipcode zip plz *postleitzahl pstlz pstl"),
     (Kind::City, "city town birthplace ort wohnort geburtsort stadt gbort"),
     (Kind::Street, "street address addressline *strasse *anschrift *adresse stras"),
-    (Kind::Digits, "ssn socialsecurity *steuernummer steuerid *versicherungsnummer svnummer stcd stceg \
-        creditcard *cardnumber *kartennummer accountnumber *kontonummer bankn *personalnummer pernr \
-        kunnr lifnr housenumber hausnummer hausnr hsnmr"),
+    (Kind::Digits, "ssn socialsecurity *steuernummer steuerid *versicherungsnummer svnummer stcd \
+        stceg creditcard *cardnumber *kartennummer accountnumber *kontonummer bankn \
+        *personalnummer pernr kunnr lifnr housenumber hausnummer hausnr hsnmr"),
     (Kind::Noise, "salary wage income *gehalt *einkommen lohn"),
     (Kind::Null, "religion konfession konfe diagnosis diagnose ethnicity"),
 ];
@@ -112,21 +114,17 @@ pub fn patterns() -> Vec<Pattern> {
     };
     let (address, iban) =
         ("[^@ ]+@[^@ ]+[.][a-z]{2,}", "[a-z]{2}[0-9]{2}( ?[a-z0-9]{4})( ?[0-9]){7,26}");
+    let phone = "([+][0-9]|[(]?0[1-9][0-9]{1,4}[ /)-]|[(][0-9]{3}[)])[0-9 ()/.-]{5,20}";
+    let date_ending = "-[0-9]{2}-[0-9]{4}|/[0-9]{2}/[0-9]{4}";
+    let german_street = "(str[.]|stra.{1,2}e|weg|allee|platz|gasse) *[0-9]+";
+    let english_street = "^[0-9]+[a-z]? .* (street|st|road|rd|avenue|ave|lane|drive)\\y";
     vec![
         matching(Kind::Email, "e-mail addresses", &format!("^{address}$")),
         matching(Kind::Iban, "IBANs", &format!("^{iban}$")),
-        matching(
-            Kind::Phone,
-            "phone numbers",
-            "^([+][0-9]|[(]?0[1-9][0-9]{1,4}[ /)-]|[(][0-9]{3}[)])[0-9 ()/.-]{5,20}(?<!-[0-9]{2}-[0-9]{4}|/[0-9]{2}/[0-9]{4})$",
-        ),
+        matching(Kind::Phone, "phone numbers", &format!("^{phone}(?<!{date_ending})$")),
         matching(Kind::Digits, "card numbers", "^[3-6][0-9]{3}([ -]?[0-9]{4}){3}$"),
         matching(Kind::Hash, "IP addresses", "^([0-9]{1,3}[.]){3}[0-9]{1,3}$"),
-        matching(
-            Kind::Street,
-            "street addresses",
-            "(str[.]|stra.{1,2}e|weg|allee|platz|gasse) *[0-9]+|^[0-9]+[a-z]? .* (street|st|road|rd|avenue|ave|lane|drive)\\y",
-        ),
+        matching(Kind::Street, "street addresses", &format!("{german_street}|{english_street}")),
         listed(Kind::FirstName, "first names", "v", FIRST_NAMES.as_flattened()),
         listed(
             Kind::LastName,

@@ -14,7 +14,7 @@ use crate::dialect::{array, find_name, suggest};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{spi, subtransaction};
 
-/// The relations of `schemas`, by default of all that hold users' data, in the order of their names.
+/// The relations of `schemas`, by default of all that hold users' data, sorted by name.
 fn relations(schemas: Option<&[String]>) -> Result<Vec<Table>> {
     let known: Vec<String> = spi::values(spi::catalog(
         "SELECT nspname AS value FROM pg_namespace
@@ -52,10 +52,4 @@ fn attempt<T>(work: impl FnOnce() -> Result<T>) -> Result<Result<T>> {
         Err(error) if error.state.is_operational() => Err(error),
         outcome => Ok(outcome),
     }
-}
-
-/// An error as one cell of a report.
-fn told(error: &Error) -> String {
-    let parts = [Some(format!("{error}.")), error.detail.clone(), error.hint.clone()];
-    parts.into_iter().flatten().collect::<Vec<_>>().join(" ")
 }

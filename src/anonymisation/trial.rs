@@ -44,7 +44,8 @@ pub fn check_type(table: &Table, column: &Column, mask: &Mask) -> Result<()> {
         Err(Error::new(SqlState::DATATYPE_MISMATCH, problem)
             .with_hint("Change the expression, or choose a ready mask, which fits its column."))
     };
-    let not_null = "SELECT attnotnull AS value FROM pg_attribute WHERE attrelid = $1::oid AND attname = $2::name";
+    let not_null = "SELECT attnotnull AS value FROM pg_attribute
+                    WHERE attrelid = $1::oid AND attname = $2::name";
     if !outcomes.is_empty()
         && outcomes.iter().all(|outcome| outcome.masked.is_none())
         && attempt(|| compile(table, mask, &[]))?.is_ok()

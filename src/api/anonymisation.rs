@@ -1,3 +1,4 @@
+use super::arguments::{names, required_names, table_name};
 use super::gate::action_argument;
 use crate::anonymisation::{audit, check, edit, in_place, suggest};
 use crate::catalog::mask_key;
@@ -19,30 +20,18 @@ sql_function!(dsgate_suggest_rules = suggest_rules);
 
 const MOST_PREVIEWED_ROWS: usize = 10_000;
 
-fn target(call: &Call) -> Result<TableRef> {
-    TableRef::parse(&call.required::<String>(0, "target")?)
-}
-
-/// A NULL among them is a name that nothing has.
-fn names(call: &Call, index: usize) -> Result<Option<Vec<String>>> {
-    let names: Option<Vec<serde_json::Value>> = call.optional(index)?;
-    let name = |name: serde_json::Value| name.as_str().map_or_else(|| name.to_string(), Into::into);
-    Ok(names.map(|names| names.into_iter().map(name).collect()))
-}
-
 fn add_rule(call: &Call) -> Result<String> {
     let (column, mask): (String, String) =
         (call.required(1, "column_name")?, call.required(2, "mask")?);
-    edit::add_rule(&target(call)?, &column, &mask)
+    edit::add_rule(&table_name(call, 0)?, &column, &mask)
 }
 
 fn approve_columns(call: &Call) -> Result<i64> {
-    call.required::<serde::de::IgnoredAny>(1, "columns")?;
-    edit::approve(&target(call)?, &names(call, 1)?.unwrap_or_default(), call.optional(2)?)
+    edit::approve(&table_name(call, 0)?, &required_names(call, 1, "columns")?, call.optional(2)?)
 }
 
 fn audit(call: &Call) -> Result<Raw> {
-    call.table(audit::of(names(call, 0)?.as_deref())?)
+    call.table(audit::of(names(call, 0, "schemas")?.as_deref())?)
 }
 
 fn check_rules(call: &Call) -> Result<Raw> {
@@ -51,17 +40,16 @@ fn check_rules(call: &Call) -> Result<Raw> {
 
 fn suggest_rules(call: &Call) -> Result<Raw> {
     let source = call.optional::<String>(1)?.as_deref().map(ConnectionId::new);
-    call.table(suggest::rules(names(call, 0)?.as_deref(), source.as_ref())?)
+    call.table(suggest::rules(names(call, 0, "schemas")?.as_deref(), source.as_ref())?)
 }
 
 fn mask_table(call: &Call) -> Result<i64> {
-    in_place::mask(&[target(call)?]).map(u64::cast_signed)
+    in_place::mask(&[table_name(call, 0)?]).map(u64::cast_signed)
 }
 
 fn mask_tables(call: &Call) -> Result<i64> {
-    call.required::<serde::de::IgnoredAny>(0, "targets")?;
     let targets: Result<Vec<_>> =
-        names(call, 0)?.iter().flatten().map(|name| TableRef::parse(name)).collect();
+        required_names(call, 0, "targets")?.iter().map(|name| TableRef::parse(name)).collect();
     in_place::mask(&targets?).map(u64::cast_signed)
 }
 
@@ -77,8 +65,5 @@ fn preview(call: &Call) -> Result<Raw> {
 }
 
 fn set_mask_secret(call: &Call) -> Result<()> {
-    mask_key::replace(call.optional::<String>(0)?.as_deref()).map_err(|mut error| {
-        error.hide_statement = true;
-        error
-    })
+    mask_key::replace(call.optional::<String>(0)?.as_deref()).map_err(Error::hiding_statement)
 }

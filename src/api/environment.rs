@@ -1,7 +1,7 @@
+use super::arguments::{names, table_name};
 use crate::catalog::copy_filters;
-use crate::dialect::TableRef;
 use crate::environment::{self, OnMismatch, Options, Selection, Source, choose};
-use crate::error::{Error, Result, SqlState};
+use crate::error::Result;
 use crate::jobs;
 use crate::pg::function::{Call, Jsonb, Output, Raw, sql_function};
 use crate::pg::transactions::Transactions;
@@ -21,20 +21,6 @@ fn source(call: &Call, index: usize) -> Result<Source> {
         anonymize: call.optional(index)?,
         on_mismatch: choose("on_mismatch", &on_mismatch, &OnMismatch::CHOICES)?,
     })
-}
-
-fn names(call: &Call, index: usize, argument: &str) -> Result<Option<Vec<String>>> {
-    let malformed = |_| {
-        Error::new(
-            SqlState::INVALID_PARAMETER,
-            format!("{argument} must be a flat list without NULL"),
-        )
-        .with_hint("For example: '{stage,core}'.")
-    };
-    call.optional::<serde_json::Value>(index)?
-        .map(serde_json::from_value)
-        .transpose()
-        .map_err(malformed)
 }
 
 fn selection(call: &Call) -> Result<Selection> {
@@ -57,12 +43,8 @@ fn options(call: &Call) -> Result<Options> {
     })
 }
 
-fn target(call: &Call, index: usize) -> Result<TableRef> {
-    TableRef::parse(&call.required::<String>(index, "target")?)
-}
-
 fn copy_table(call: &Call) -> Result<impl Output + use<>> {
-    environment::copy_table(&source(call, 2)?, &target(call, 1)?).map(Jsonb)
+    environment::copy_table(&source(call, 2)?, &table_name(call, 1)?).map(Jsonb)
 }
 
 fn plan_environment(call: &Call) -> Result<Raw> {
@@ -84,7 +66,7 @@ fn verify(call: &Call) -> Result<Raw> {
 }
 
 fn set_copy_filter(call: &Call) -> Result<()> {
-    copy_filters::set(&target(call, 0)?, call.optional::<String>(1)?.as_deref())
+    copy_filters::set(&table_name(call, 0)?, call.optional::<String>(1)?.as_deref())
 }
 
 fn check_setup(call: &Call) -> Result<Raw> {

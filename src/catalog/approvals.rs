@@ -17,7 +17,8 @@ pub struct Approval {
 /// A table's own, and those of the partitioned tables above it.
 pub fn of(table: &Table) -> Result<Vec<Approval>> {
     spi::own(
-        "SELECT column_name AS \"column\", approved_by, to_char(approved_at, 'YYYY-MM-DD') AS day, note
+        "SELECT column_name AS \"column\", approved_by,
+                to_char(approved_at, 'YYYY-MM-DD') AS day, note
          FROM dsgate.approved_columns
          WHERE (schema_name, table_name) IN (
              SELECT $1, $2

@@ -66,8 +66,11 @@ pub fn set(target: &TableRef, condition: Option<&str>) -> Result<()> {
     if is_volatile(&table, &format!("true AND {}", condition.sql()))
         .map_err(|error| error.about(&what))?
     {
-        return Err(Error::new(SqlState::INVALID_PARAMETER, format!("{what} calls a volatile function"))
-            .with_detail("It is evaluated again for each table that references this one, and must pick the same rows each time.")
+        let message = format!("{what} calls a volatile function");
+        let detail = "It is evaluated again for each table that references this one, and must pick \
+                      the same rows each time.";
+        return Err(Error::new(SqlState::INVALID_PARAMETER, message)
+            .with_detail(detail)
             .with_hint("For a sample, use the key: id % 10 = 0."));
     }
     spi::own::<()>(

@@ -17,7 +17,8 @@ pub fn begin(refresh_id: i64, tables: &[(String, String, bool)]) -> Result<()> {
     spi::own::<()>(
         "INSERT INTO dsgate.refresh_tables
          SELECT t ->> 0, $1::int8, t ->> 1, (t ->> 2)::bool FROM jsonb_array_elements($2::jsonb) t
-         ON CONFLICT (target) DO UPDATE SET (refresh_id, recipe, done) = (excluded.refresh_id, excluded.recipe, excluded.done)",
+         ON CONFLICT (target) DO UPDATE
+         SET (refresh_id, recipe, done) = (excluded.refresh_id, excluded.recipe, excluded.done)",
         &[&refresh_id, &json!(tables)],
     )
     .map(drop)
@@ -34,7 +35,8 @@ pub fn mark_done(table: &TableName) -> Result<()> {
 
 /// The recipe of each table that is done, by its name.
 pub fn done() -> Result<HashMap<String, String>> {
-    let all = "SELECT coalesce(json_object_agg(target, recipe), '{}') AS value FROM dsgate.refresh_tables WHERE done";
+    let all = "SELECT coalesce(json_object_agg(target, recipe), '{}') AS value
+               FROM dsgate.refresh_tables WHERE done";
     spi::one(spi::values(spi::own(all, &[])?))
 }
 

@@ -28,6 +28,13 @@ pub struct RulesTable {
 }
 
 impl RulesTable {
+    pub fn create_sql() -> String {
+        format!(
+            "CREATE TABLE {RULES_TABLE} (schema_name text, tabellen_name text, spalten_name text, \
+             ausdruck text NOT NULL, PRIMARY KEY (schema_name, tabellen_name, spalten_name))"
+        )
+    }
+
     pub fn find() -> Result<Self> {
         let oid = RuleBook::table()?;
         let table = Table::read(

@@ -1,4 +1,4 @@
-//! This database's settings. They are rows, so that no caller can override them and pg_dump keeps them.
+//! This database's settings. As rows, no caller can override them, and pg_dump keeps them.
 
 use serde::Deserialize;
 
@@ -31,7 +31,8 @@ impl Settings {
         spi::one(spi::own(
             "SELECT count(*) FILTER (WHERE name = 'anonymize' AND value = 'on') > 0 AS anonymize,
                     count(*) FILTER (WHERE name = 'production' AND value = 'on') > 0 AS production,
-                    count(*) FILTER (WHERE name = 'unruled_columns' AND value = 'error') > 0 AS refuses_unruled_columns,
+                    count(*) FILTER (WHERE name = 'unruled_columns' AND value = 'error') > 0
+                        AS refuses_unruled_columns,
                     EXISTS (SELECT FROM dsgate.pipeline_rules) AS has_pipeline_rules,
                     ARRAY(SELECT to_json(i) FROM dsgate.ignored_columns i) AS ignored_columns
              FROM dsgate.settings",
@@ -61,6 +62,7 @@ pub fn configure(name: &str, value: Option<&str>) -> Result<()> {
         )
         .with_hint(format!("Choose from: {}.", values.join(", ")))
     })?;
-    let upsert = "INSERT INTO dsgate.settings VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET value = excluded.value";
+    let upsert = "INSERT INTO dsgate.settings VALUES ($1, $2)
+                  ON CONFLICT (name) DO UPDATE SET value = excluded.value";
     spi::own::<()>(upsert, &[name, value]).map(drop)
 }

@@ -155,8 +155,10 @@ impl Table {
     fn trace_view_columns(&mut self) -> Result<()> {
         crate::pg::session::check_stack_depth();
         let inserts_by_itself = finds_any(
-            "SELECT true AS value FROM pg_trigger WHERE tgrelid = $1::oid AND tgtype & 68 = 68  -- INSTEAD OF INSERT
-             UNION ALL SELECT true FROM pg_rewrite WHERE ev_class = $1::oid AND ev_type = '3' AND is_instead",
+            "SELECT true AS value FROM pg_trigger
+             WHERE tgrelid = $1::oid AND tgtype & 68 = 68  -- INSTEAD OF INSERT
+             UNION ALL
+             SELECT true FROM pg_rewrite WHERE ev_class = $1::oid AND ev_type = '3' AND is_instead",
             self.oid,
         )?;
         let mut inner_tables: Vec<Self> = Vec::new();
@@ -235,7 +237,8 @@ pub fn require(name: &TableRef) -> Result<u32> {
     let known: Vec<String> = spi::values(spi::catalog(
         "SELECT oid::regclass::text AS value FROM pg_class
          WHERE relkind IN ('r', 'p', 'v', 'f') AND oid >= 16384 AND NOT relispartition
-           AND relnamespace <> 'dsgate'::regnamespace AND has_schema_privilege(relnamespace, 'USAGE') ORDER BY 1",
+           AND relnamespace <> 'dsgate'::regnamespace
+           AND has_schema_privilege(relnamespace, 'USAGE') ORDER BY 1",
         &[],
     )?);
     Err(Error::new(SqlState::UNDEFINED_TABLE, format!("table {name} does not exist"))

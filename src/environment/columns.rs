@@ -108,7 +108,10 @@ mod tests {
         assert_eq!(compared.to_copy(OnMismatch::CommonColumns).unwrap().len(), 2);
         assert_eq!(
             compared.mismatch.unwrap().fix_sql,
-            r#"ALTER TABLE "s"."t" ALTER COLUMN "a" TYPE bigint USING "a"::bigint, DROP COLUMN "sqdv_x", ADD COLUMN "c" date;"#
+            concat!(
+                r#"ALTER TABLE "s"."t" ALTER COLUMN "a" TYPE bigint USING "a"::bigint, "#,
+                r#"DROP COLUMN "sqdv_x", ADD COLUMN "c" date;"#
+            )
         );
     }
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 
 use super::plan::{MISSING_HERE, Plan, Verdict};
 use crate::dialect::{CATALOG_PATH, FIXED_SETTINGS, TableName};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result, SqlState, unless_cancelled};
 use crate::jobs;
 use crate::pg::session::with_settings;
 use crate::pg::transactions::Transactions;
@@ -35,13 +35,27 @@ struct Statement {
 impl Statement {
     fn run(&self) -> Result<()> {
         if let Some(Shared { schema, data_type, relation }) = &self.unless {
-            let exists = "SELECT num_nonnulls(to_regnamespace($1), to_regtype($2), to_regclass($3)) > 0 AS value";
+            let exists = "SELECT num_nonnulls(to_regnamespace($1), to_regtype($2), to_regclass($3))
+                                 > 0 AS value";
             if spi::one(spi::values(spi::catalog(exists, &[schema, data_type, relation])?))? {
                 return Ok(());
             }
         }
         let own = [("search_path", CATALOG_PATH), ("client_min_messages", "warning")];
         with_settings(&[&FIXED_SETTINGS[..], &own].concat(), || spi::execute(&self.sql, &[]))
+    }
+
+    /// The table's failure, or only a warning where the table at the other end is not here.
+    fn not_joined(&self, table: &TableName, error: Error) -> Option<Error> {
+        let sql = &self.sql;
+        if ![SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME].contains(&error.state) {
+            let error = error.about("it was created, but lacks a key");
+            return Some(error.with_hint(format!("Add it: {sql};")));
+        }
+        let message = format!("{table}: its link to a table that is not here was left out");
+        let hint = format!("To add it later: {sql};");
+        pg::warning(Error::new(SqlState::WARNING, message).with_hint(hint));
+        None
     }
 }
 
@@ -64,46 +78,25 @@ pub fn missing(
         by_table.entry((statement.table, statement.joins_tables)).or_default().push(statement);
     }
     let of = |table: u32, joins_tables| by_table.get(&(table, joins_tables)).into_iter().flatten();
-    let attempt = |work: &dyn Fn() -> Result<()>| match jobs::transaction(transactions, work) {
-        Err(error) if error.is_cancel() => Err(error),
-        outcome => Ok(outcome),
-    };
+    let attempt =
+        |work: &dyn Fn() -> Result<()>| unless_cancelled(jobs::transaction(transactions, work));
 
     let mut failures = HashMap::new();
     for table in &tables {
         match attempt(&|| of(table.oid, false).try_for_each(Statement::run))? {
             Ok(()) => pg::notice(format!("{}: created", table.name)),
             Err(error) => {
-                drop(failures.insert(table.name.clone(), error.about("it cannot be created")))
+                failures.insert(table.name.clone(), error.about("it cannot be created"));
             }
         }
     }
     for table in &tables {
         for statement in of(table.oid, true) {
-            if failures.contains_key(&table.name) {
-                break;
-            }
-            match attempt(&|| statement.run())? {
-                Ok(()) => {}
-                Err(error)
-                    if [SqlState::UNDEFINED_TABLE, SqlState::INVALID_SCHEMA_NAME]
-                        .contains(&error.state) =>
-                {
-                    let message = format!(
-                        "{}: its link to a table that is not here was left out",
-                        table.name
-                    );
-                    pg::warning(
-                        Error::new(SqlState::WARNING, message)
-                            .with_hint(format!("To add it later: {};", statement.sql)),
-                    );
-                }
-                Err(error) => {
-                    let error = error
-                        .about("it was created, but lacks a key")
-                        .with_hint(format!("Add it: {};", statement.sql));
-                    failures.insert(table.name.clone(), error);
-                }
+            if !failures.contains_key(&table.name)
+                && let Err(error) = attempt(&|| statement.run())?
+                && let Some(failure) = statement.not_joined(&table.name, error)
+            {
+                failures.insert(table.name.clone(), failure);
             }
         }
     }

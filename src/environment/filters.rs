@@ -132,7 +132,8 @@ impl<'a> Filters<'a> {
                 );
             }
             format!(
-                "NOT EXISTS (SELECT FROM {} dsgate_to JOIN ({}) dsgate_lost ON ({}) = ({}) WHERE {applies})",
+                "NOT EXISTS (SELECT FROM {} dsgate_to JOIN ({}) dsgate_lost \
+                 ON ({}) = ({}) WHERE {applies})",
                 scan(&key.to),
                 self.lost(key.to.root),
                 address("dsgate_to"),

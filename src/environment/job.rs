@@ -12,7 +12,7 @@ use super::{Source, refuse_on_production};
 use crate::catalog::refreshes;
 use crate::catalog::rules::RuleBook;
 use crate::catalog::tables::Kind;
-use crate::error::Result;
+use crate::error::{Result, unless_cancelled};
 use crate::jobs::{self, Context, Job};
 use crate::pg::process::worker_function;
 use crate::pg::{locks, spi};
@@ -69,10 +69,8 @@ impl Outcome {
     /// Only a cancel is an error.
     pub fn of(group: &Group, copy: impl FnOnce() -> Result<Vec<Copied>>) -> Result<Self> {
         let started = Instant::now();
-        match copy() {
-            Err(error) if error.is_cancel() => Err(error),
-            copied => Ok(Self { group: group.number, duration: started.elapsed(), copied }),
-        }
+        let copied = unless_cancelled(copy())?;
+        Ok(Self { group: group.number, duration: started.elapsed(), copied })
     }
 }
 
@@ -131,10 +129,8 @@ impl Job for CopyJob {
         if groups.len() > 1 {
             let members = groups.iter().flat_map(|group| &group.members);
             // If one table stands in the way, each goes alone, and only that one fails.
-            match context.transaction(|| Reading::open(self.copier(None).connect()?, members)) {
-                Err(error) if error.is_cancel() => return Err(error),
-                reading => ahead = reading.ok(),
-            }
+            let open = || Reading::open(self.copier(None).connect()?, members);
+            ahead = unless_cancelled(context.transaction(open))?.ok();
         }
         for group in groups {
             let copy = || {

@@ -87,10 +87,17 @@ impl Source {
 
     /// `None` if nothing is masked.
     fn rules(&self) -> Result<Option<RuleBook>> {
-        let masks = Settings::read()?.anonymize
-            || self.anonymize.map_or_else(|| RuleBook::table().map(|oid| oid.is_some()), Ok)?;
-        masks.then(RuleBook::read).transpose()
+        rules_in_force(self.anonymize)
     }
+}
+
+fn rules_in_force(anonymize: Option<bool>) -> Result<Option<RuleBook>> {
+    let masks = match anonymize {
+        _ if Settings::read()?.anonymize => true,
+        Some(asked) => asked,
+        None => RuleBook::table()?.is_some(),
+    };
+    masks.then(RuleBook::read).transpose()
 }
 
 fn refuse_on_production() -> Result<()> {

@@ -11,7 +11,7 @@ use super::resume::{recipe, skip_finished};
 use super::{Options, Selection, Source, create, groups, refuse_on_production, snowflake};
 use crate::catalog::refreshes;
 use crate::dialect::TableName;
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result, SqlState, unless_cancelled};
 use crate::load::views::{self, View};
 use crate::pg::transactions::Transactions;
 use crate::pg::{self, locks, spi, subtransaction};
@@ -196,13 +196,9 @@ impl Refresh<'_> {
 
     fn refresh_views(&mut self, changed: &[&Item]) -> Result<()> {
         for view in views_above(changed.iter().copied())? {
-            let mut error = match self.transaction(|| view.refresh()) {
-                Ok(()) => {
-                    pg::notice(format!("{}: materialised view refreshed", view.name));
-                    continue;
-                }
-                Err(error) if error.is_cancel() => return Err(error),
-                Err(error) => error,
+            let Err(mut error) = unless_cancelled(self.transaction(|| view.refresh()))? else {
+                pg::notice(format!("{}: materialised view refreshed", view.name));
+                continue;
             };
             // Its former rows may be raw ones.
             let masked = changed.iter().copied().filter(|item| !item.masks.is_empty());

@@ -23,6 +23,15 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// The first `most` of `names`, and how many more there are.
+pub fn some_of(names: &[&TableName], most: usize) -> String {
+    let shown = list(names.iter().take(most).map(ToString::to_string));
+    match names.len().saturating_sub(most) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
 impl Tally {
     pub fn start() -> Self {
         Self {
@@ -92,17 +101,16 @@ impl Tally {
         pg::notice(format!("{}; {}", self.summary(), counted(jobs as u64, "job")));
         let Some((_, first)) = self.failures.first() else { return Ok(()) };
         let shown = self.failures.iter().take(MOST_NAMED);
-        let more = match self.failures.len().saturating_sub(MOST_NAMED) {
-            0 => String::new(),
-            more => format!(" and {more} more"),
-        };
-        let names = list(shown.clone().map(|(table, _)| table.to_string()));
+        let names: Vec<&TableName> = self.failures.iter().map(|(table, _)| table).collect();
         let causes: Vec<String> = shown.map(|(table, error)| format!("{table}: {error}")).collect();
         let remedy = first.hint.as_ref().map(|hint| format!("{hint}\n")).unwrap_or_default();
-        Err(Error::new(first.state, format!("the refresh failed for {names}{more}"))
-            .with_detail(causes.join("\n"))
-            .with_hint(format!(
-                "{remedy}All else is committed; resume => true copies only what is left."
-            )))
+        Err(Error::new(
+            first.state,
+            format!("the refresh failed for {}", some_of(&names, MOST_NAMED)),
+        )
+        .with_detail(causes.join("\n"))
+        .with_hint(format!(
+            "{remedy}All else is committed; resume => true copies only what is left."
+        )))
     }
 }

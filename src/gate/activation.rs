@@ -126,7 +126,8 @@ mod tests {
 
     /// Connections with odd numbers stage from 9.
     fn decide(sources: Value, targets: usize) -> Result<String, Reason> {
-        let action = json!({"moduleClass": "M", "sources": sources, "targets": vec![json!({"name": "t"}); targets]});
+        let targets = vec![json!({"name": "t"}); targets];
+        let action = json!({"moduleClass": "M", "sources": sources, "targets": targets});
         let action = Action::parse(&action.to_string()).unwrap();
         let connection = |id: &ConnectionId| {
             let oid: u32 = id.to_string().parse().unwrap();

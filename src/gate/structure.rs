@@ -54,7 +54,7 @@ pub struct TypeParts {
     pub names_objects: bool,
 }
 
-/// A row of `sql/queries/columns.sql`: name, number, type name, type, modifier, generated, readable.
+/// A row of `columns.sql`: name, number, type name, type, modifier, generated, readable.
 #[derive(Deserialize)]
 pub struct ColumnRow(String, i16, String, u32, i32, bool, bool);
 

@@ -48,10 +48,11 @@ impl Import<'_> {
             false,
         )?;
         let name = &target.table.path.table;
+        let connection = &target.account.connection.name;
         let action = to_raw_value(&json!({
             "command": "Run",
             "code": clone.sql(),
-            "targets": [{"connection": target.account.connection.name, "schema": name.schema, "name": name.name}],
+            "targets": [{"connection": connection, "schema": name.schema, "name": name.name}],
         }));
         let message = format!("cloneFromDB {database} will be used");
         let mut answer = Answer {

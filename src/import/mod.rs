@@ -135,7 +135,7 @@ impl<'a> Import<'a> {
             .map(|source| connection_of(source, &action))
             .collect::<Result<_>>()?;
 
-        // A module without a source object type reads what is here already, and so is masked already.
+        // A module without a source object type reads what is here, and so is masked already.
         let masks = source_object_type.is_some()
             && action.command == Command::Run
             && (action.anonymize || settings.anonymize);

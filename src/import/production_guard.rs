@@ -10,7 +10,7 @@ use crate::catalog::connections;
 use crate::catalog::tables::{Kind, Table};
 use crate::connection::{Connection, ConnectionId, Driver};
 use crate::dialect::{CATALOG_PATH, array};
-use crate::error::{Error, Result, SqlState};
+use crate::error::{Error, Result, SqlState, unless_cancelled};
 use crate::pg::{foreign, spi, subtransaction};
 use crate::remote::postgres::Session;
 
@@ -56,10 +56,8 @@ impl Server {
             let answer = open()?.begin(CATALOG_PATH, &[], &[WHO_ARE_YOU.into()], &[])?;
             serde_json::from_str(&answer.concat()).map_err(Error::internal)
         });
-        match identity {
-            Err(cancel) if cancel.is_cancel() => Err(cancel),
-            identity => Ok(Self { name: name.into(), dbname: dbname.map(Into::into), identity }),
-        }
+        let identity = unless_cancelled(identity)?;
+        Ok(Self { name: name.into(), dbname: dbname.map(Into::into), identity })
     }
 
     fn production(connection: &Connection) -> Result<Self> {

@@ -21,7 +21,7 @@ use crate::pipeline::scope::Variable;
 
 use super::Intent;
 
-/// The action with the targets that its pipeline leads to, the one that most rows are meant for first.
+/// The action with the targets that its pipeline leads to, the main one first.
 pub fn route<'a>(
     action: &'a Action,
     intent: Intent,

@@ -22,10 +22,13 @@ pub fn depending_on(tables: &[u32]) -> Result<Vec<View>> {
     spi::by_index(|| spi::catalog(query, &[&family]))
 }
 
-/// Within this transaction.
-pub fn refresh_all(tables: &[u32]) -> Result<()> {
-    let refresh = |view: &View| view.refresh().map_err(|error| error.about(&view.name));
-    depending_on(tables)?.iter().try_for_each(refresh)
+/// Refreshes them all within this transaction, and gives their names.
+pub fn refresh_all(tables: &[u32]) -> Result<Vec<TableName>> {
+    let refresh = |view: View| match view.refresh() {
+        Ok(()) => Ok(view.name),
+        Err(error) => Err(error.about(&view.name)),
+    };
+    depending_on(tables)?.into_iter().map(refresh).collect()
 }
 
 impl View {

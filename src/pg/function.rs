@@ -125,7 +125,7 @@ impl Call {
         }
     }
 
-    /// The result of a function declared `RETURNS SETOF jsonb`, from texts, whose numbers stay exact.
+    /// The result of a function declared `RETURNS SETOF jsonb`, from texts: numbers stay exact.
     pub fn jsonb_set(&self, texts: impl FnOnce() -> Result<Vec<String>>) -> Result<Raw> {
         struct Texts(std::vec::IntoIter<String>);
         impl Generator for Texts {

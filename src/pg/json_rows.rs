@@ -30,7 +30,8 @@ pub fn first(rows: Box<dyn Rows + '_>, limit: usize) -> Result<Vec<String>> {
         spool.add(&mut batch);
     }
     let select = format!(
-        "SELECT pg_catalog.to_json(r.*)::pg_catalog.text AS value FROM (SELECT * FROM {} LIMIT {limit}) AS r",
+        "SELECT pg_catalog.to_json(r.*)::pg_catalog.text AS value \
+         FROM (SELECT * FROM {} LIMIT {limit}) AS r",
         Spool::NAME
     );
     let objects = spi::values(spi::query_over(&select, &spool)?);

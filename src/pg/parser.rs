@@ -1,4 +1,4 @@
-//! Checks that a user's SQL is one expression or one query, so that it cannot leave its parentheses.
+//! Checks that a user's SQL is one expression or one query, and cannot leave its parentheses.
 
 use pgrx::pg_sys::{self, NodeTag, RawParseMode};
 
@@ -99,7 +99,7 @@ pub fn selection(query: &Fragment) -> Result<Selection> {
     let parsed = parse_select(text::to_server(query.text()), RawParseMode::RAW_PARSE_DEFAULT)?;
     let (mut selection, mut only_columns) = (Selection::default(), true);
     let Some((_, select)) = parsed else { return Ok(selection) };
-    // SAFETY: each list is read as what the grammar puts there, and each tag is checked before its cast.
+    // SAFETY: each list is read as the grammar fills it, and each tag is checked before its cast.
     unsafe {
         for target in list::pointers::<pg_sys::ResTarget>(select.targetList) {
             let value = (*target).val;

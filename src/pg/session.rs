@@ -74,7 +74,7 @@ pub fn with_settings<T>(settings: &[(&str, &str)], work: impl FnOnce() -> Result
     with_settings_as(pg_sys::GucContext::PGC_USERSET, settings, work)
 }
 
-/// Runs `work` with room to sort and gather rows in memory, and fails it before it writes a temporary file.
+/// Runs `work` with room to sort rows in memory, and fails it before it writes a temporary file.
 pub fn without_temporary_files<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: reads a setting.
     let kilobytes = unsafe { pg_sys::work_mem }.max(1 << 20).to_string();

@@ -209,7 +209,7 @@ fn split_arguments(text: &str) -> Option<(&str, String, &str)> {
     Some((name, column, after(rest, ')')?))
 }
 
-/// `rule` with each call of a ready mask replaced by what `write` makes of it and its column's name.
+/// `rule` with each call of a ready mask replaced by what `write` makes of it and its column.
 pub fn expand(rule: &str, write: impl Fn(Ready, &str) -> Result<String>) -> Result<String> {
     let (mut expanded, mut rest) = (String::new(), rule);
     while let Some(at) = find_call(rest) {

@@ -26,7 +26,7 @@ pub fn sql(ready: Ready, value: &str, shape: Shape) -> Result<String> {
             return Err(unfit("needs a column of at least 15 characters"));
         }
         (_, Shape::Text { length }) => {
-            // No collation of the column's own may have a say. SAP writes '' for NULL, so that stays.
+            // The column's collation must have no say. SAP writes '' for NULL, so that stays.
             let text = format!("({value}::text COLLATE \"C\")");
             of_text(ready, &text, length.unwrap_or(u32::MAX))
                 .map(|sql| format!("CASE WHEN {text} <> '' THEN {sql} ELSE {text} END"))
@@ -78,7 +78,8 @@ fn of_text(Ready { kind, language }: Ready, text: &str, length: u32) -> Option<S
         Kind::Partial => {
             let shown = format!("least(2, length({text}) / 4)");
             format!(
-                "rpad(left({text}, {shown}), length({text}) - {shown}, '*') || right({text}, {shown})"
+                "rpad(left({text}, {shown}), length({text}) - {shown}, '*') \
+                 || right({text}, {shown})"
             )
         }
         Kind::DateShift | Kind::Noise | Kind::Null => return None,
@@ -87,9 +88,8 @@ fn of_text(Ready { kind, language }: Ready, text: &str, length: u32) -> Option<S
 
 /// The sub-select runs once a statement, and its cast fails if no key is set.
 fn hash(purpose: char, bytes: &str) -> String {
-    format!(
-        "sha256((SELECT uuid_send(current_setting('{KEY_SETTING}')::uuid) || '{purpose}'::bytea) || {bytes})"
-    )
+    let key = format!("uuid_send(current_setting('{KEY_SETTING}')::uuid)");
+    format!("sha256((SELECT {key} || '{purpose}'::bytea) || {bytes})")
 }
 
 fn hash_of_text(purpose: char, text: &str) -> String {
@@ -157,7 +157,7 @@ fn characters(purpose: char, text: &str, length: &str) -> String {
     format!("replace(replace(left(encode({hash}, 'base64'), {length}), '+', '-'), '/', '_')")
 }
 
-/// Its length follows the value's, not the column's, so that columns of different widths still join.
+/// Its length follows the value's, not the column's, so that columns of any width still join.
 fn text_hash(text: &str, length: u32) -> String {
     if length >= LEAST_HASH_LENGTH {
         let length = format!("least(greatest(length({text}), {LEAST_HASH_LENGTH}), 22)");
@@ -173,8 +173,9 @@ fn text_hash(text: &str, length: u32) -> String {
         number(&value, bits)
     )]);
     format!(
-        "CASE WHEN {text} ~ '^[A-Za-z0-9_-]{{1,{length}}}$' THEN translate(right(encode('\\x00'::bytea || \
-         int8send({permuted}), 'base64'), length({text})), '+/', '-_') ELSE {} END",
+        "CASE WHEN {text} ~ '^[A-Za-z0-9_-]{{1,{length}}}$' \
+         THEN translate(right(encode('\\x00'::bytea || int8send({permuted}), 'base64'), \
+         length({text})), '+/', '-_') ELSE {} END",
         characters('h', text, &length.to_string())
     )
 }
@@ -330,7 +331,8 @@ fn noise(value: &str, shape: Shape) -> Option<String> {
     };
     let within = |sql: String, largest: String| {
         format!(
-            "CASE WHEN {exact} <> 'NaN' THEN greatest(least({sql}, {largest}), -{largest}) ELSE {exact} END"
+            "CASE WHEN {exact} <> 'NaN' THEN greatest(least({sql}, {largest}), -{largest}) \
+             ELSE {exact} END"
         )
     };
     let moved = format!("{exact} * (1 + {})", share(&exact, "numeric"));

@@ -126,7 +126,8 @@ impl Steps {
             Kind::Company => cut(self.company(language, text)),
             Kind::Postcode => self.postcode(text),
             Kind::Phone => format!(
-                "RPAD(IFF({text} LIKE '+%', LEFT({text}, 3), '0'), GREATEST(LENGTH({text}), {}), {})",
+                "RPAD(IFF({text} LIKE '+%', LEFT({text}, 3), '0'), \
+                 GREATEST(LENGTH({text}), {}), {})",
                 length.min(7),
                 decimals('t', text)
             ),
@@ -134,9 +135,13 @@ impl Steps {
             Kind::Digits => self.text_digits(text),
             Kind::DateShift => self.text_date_shift(text),
             Kind::Partial => {
-                let shown = self.name(format!("CASE WHEN LENGTH({text}) >= 8 THEN 2 WHEN LENGTH({text}) >= 4 THEN 1 ELSE 0 END"));
+                let shown = self.name(format!(
+                    "CASE WHEN LENGTH({text}) >= 8 THEN 2 \
+                     WHEN LENGTH({text}) >= 4 THEN 1 ELSE 0 END"
+                ));
                 format!(
-                    "RPAD(LEFT({text}, {shown}), LENGTH({text}) - {shown}, '*') || RIGHT({text}, {shown})"
+                    "RPAD(LEFT({text}, {shown}), LENGTH({text}) - {shown}, '*') \
+                     || RIGHT({text}, {shown})"
                 )
             }
             Kind::Noise | Kind::Null => return None,
@@ -207,7 +212,8 @@ impl Steps {
             10_i64.pow(digits)
         ));
         format!(
-            "'{country}' || LPAD(CAST(98 - MOD(MOD({account}, 97) * 1000000 + {tail}, 97) AS VARCHAR), 2, '0') \
+            "'{country}' \
+             || LPAD(CAST(98 - MOD(MOD({account}, 97) * 1000000 + {tail}, 97) AS VARCHAR), 2, '0') \
              || LPAD(CAST({account} AS VARCHAR), {digits}, '0')"
         )
     }
@@ -258,7 +264,8 @@ impl Steps {
             "CAST('0' || IFF({is_small}, {significant}, '') AS NUMBER(38, 0))"
         ));
         let masked = self.name(format!(
-            "LPAD(CASE WHEN {significant} = '' THEN '' WHEN {is_small} THEN CAST({small} AS VARCHAR) \
+            "LPAD(CASE WHEN {significant} = '' THEN '' \
+             WHEN {is_small} THEN CAST({small} AS VARCHAR) \
              ELSE RPAD('99', LENGTH({significant}), {} || {}) END, LENGTH({digits}), '0')",
             decimals('D', &significant),
             decimals('E', &significant),
@@ -267,8 +274,9 @@ impl Steps {
         let digits_so_far = format!("LENGTH({})", only_digits(&format!("LEFT({text}, dsgate_at)")));
         format!(
             "CASE WHEN {digits} = {text} THEN {masked} WHEN {digits} = '' THEN {} \
-             ELSE ARRAY_TO_STRING(TRANSFORM(ARRAY_GENERATE_RANGE(1, LENGTH({text}) + 1), dsgate_at INTEGER -> \
-             IFF(CONTAINS({DIGITS}, {character}), SUBSTR({masked}, {digits_so_far}, 1), {character})), '') END",
+             ELSE ARRAY_TO_STRING(TRANSFORM(ARRAY_GENERATE_RANGE(1, LENGTH({text}) + 1), \
+             dsgate_at INTEGER -> IFF(CONTAINS({DIGITS}, {character}), \
+             SUBSTR({masked}, {digits_so_far}, 1), {character})), '') END",
             letters('D', text, &format!("LENGTH({text})"))
         )
     }
@@ -290,7 +298,10 @@ impl Steps {
     fn text_date_shift(&mut self, text: &str) -> String {
         let digits =
             self.name(format!("IFF(LTRIM({text}, '0- ') = '', NULL, REPLACE({text}, '-', ''))"));
-        let day = self.name(format!("CAST(LEFT({digits}, 4) || '-' || SUBSTR({digits}, 5, 2) || '-' || SUBSTR({digits}, 7, 2) AS DATE)"));
+        let day = self.name(format!(
+            "CAST(LEFT({digits}, 4) || '-' || SUBSTR({digits}, 5, 2) || '-' \
+             || SUBSTR({digits}, 7, 2) AS DATE)"
+        ));
         let shifted = format!("TO_CHAR({}, 'YYYY-MM-DD')", self.date_shift(&day, &day));
         format!("COALESCE(REPLACE({shifted}, '-', IFF(LENGTH({text}) < 10, '', '-')), {text})")
     }
@@ -301,7 +312,8 @@ impl Steps {
             self.name(format!("IFF(ABS({float}) BETWEEN 2.3e-308 AND 1.7e308, ABS({float}), 1)"));
         let guess = self.name(format!("FLOOR(LOG(2, {size}))"));
         let exponent = self.name(format!(
-            "{guess} + CASE WHEN {size} < POW(2, {guess}) THEN -1 WHEN {size} / POW(2, {guess}) >= 2 THEN 1 ELSE 0 END"
+            "{guess} + CASE WHEN {size} < POW(2, {guess}) THEN -1 \
+             WHEN {size} / POW(2, {guess}) >= 2 THEN 1 ELSE 0 END"
         ));
         let head = format!("CAST({exponent} + IFF({float} < 0, 3071, 1023) AS NUMBER(38, 0))");
         let fraction =

@@ -1,0 +1,25 @@
+//! Kinds of argument that several functions take.
+
+use crate::dialect::TableRef;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::function::Call;
+
+/// The argument `target`.
+pub fn table_name(call: &Call, index: usize) -> Result<TableRef> {
+    TableRef::parse(&call.required::<String>(index, "target")?)
+}
+
+pub fn names(call: &Call, index: usize, argument: &str) -> Result<Option<Vec<String>>> {
+    call.optional(index)?.map(|array| flat(array, argument)).transpose()
+}
+
+pub fn required_names(call: &Call, index: usize, argument: &str) -> Result<Vec<String>> {
+    flat(call.required(index, argument)?, argument)
+}
+
+fn flat(array: serde_json::Value, argument: &str) -> Result<Vec<String>> {
+    serde_json::from_value(array).map_err(|_| {
+        let message = format!("{argument} must be a flat list without NULL");
+        Error::new(SqlState::INVALID_PARAMETER, message).with_hint("For example: '{first,second}'.")
+    })
+}
