@@ -35,7 +35,7 @@ pub use proxy::{Fault, Proxy};
 pub use random_table::RandomTable;
 pub use roadblock::Roadblock;
 pub use serde_json::{Value, json};
-pub use session::{Notice, Session, SqlError, literal};
+pub use session::{Notice, Session, SqlError, literal, with_keys};
 pub use snowflake::Snowflake;
 pub use staging::{Loader, Staging, quoted};
 pub use wait::{wait_until, wait_until_within};

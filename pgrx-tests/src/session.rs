@@ -12,6 +12,12 @@ pub fn literal(text: &str) -> String {
     format!("'{}'", text.replace('\'', "''"))
 }
 
+/// `action` with further or other keys.
+pub fn with_keys(mut action: Value, keys: Value) -> Value {
+    action.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    action
+}
+
 /// A server's error. Absent fields are empty; a lost connection has no SQLSTATE.
 #[derive(Clone, Debug, Default)]
 pub struct SqlError {
@@ -248,6 +254,24 @@ impl Session {
             "ALTER SERVER {server} OPTIONS ({verb} {option} {})",
             literal(value)
         ));
+    }
+
+    /// Creates the rules table as a user might, unless it exists.
+    #[track_caller]
+    pub fn create_rules_table(&self) {
+        self.execute(
+            "CREATE SCHEMA IF NOT EXISTS dws_konfig;
+             CREATE TABLE IF NOT EXISTS dws_konfig.vv_anonymisierung
+                 (schema_name text, tabellen_name text, spalten_name text, ausdruck text)",
+        );
+    }
+
+    /// Writes a rule for a table of the schema `stage`, without the checks of `dsgate.add_rule`.
+    #[track_caller]
+    pub fn insert_rule(&self, table: &str, column: &str, expression: &str) {
+        self.create_rules_table();
+        let rule = ["stage", table, column, expression].map(literal).join(", ");
+        self.execute(&format!("INSERT INTO dws_konfig.vv_anonymisierung VALUES ({rule})"));
     }
 
     fn call(&self, function: &str, action: &Value) -> Result<Value, SqlError> {

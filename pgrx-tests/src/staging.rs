@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use serde_json::{Value, json};
 
-use crate::{Proxy, Session, SqlError, Transport, Warehouse, WarehouseBuilder};
+use crate::{Proxy, Session, SqlError, Transport, Warehouse, WarehouseBuilder, with_keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Loader {
@@ -128,9 +128,7 @@ impl Staging {
                 qualified(table)
             ));
         }
-        let mut action = Warehouse::import(table);
-        action.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
-        action
+        with_keys(Warehouse::import(table), extra)
     }
 
     #[track_caller]

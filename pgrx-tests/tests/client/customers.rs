@@ -1,6 +1,6 @@
 //! The example that the gate's tests share: a customer table whose rows show where they came from.
 
-use dsgate_tests::{Transport, Value, Warehouse, json};
+use dsgate_tests::{Transport, Value, Warehouse, json, with_keys};
 
 pub const COLUMNS: &str = "id int, name text, email text";
 pub const SOURCE_ROWS: [&str; 3] =
@@ -44,9 +44,7 @@ pub fn import() -> Value {
 
 /// [`import`] with further or other keys.
 pub fn import_with(keys: Value) -> Value {
-    let mut action = import();
-    action.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
-    action
+    with_keys(import(), keys)
 }
 
 /// [`import`] from another connection.

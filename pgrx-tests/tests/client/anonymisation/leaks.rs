@@ -19,7 +19,11 @@ fn assert_fails_without_a_leak(warehouse: &Warehouse, action: &Value) {
 #[test]
 fn a_mask_whose_cast_fails_on_one_row() {
     for_each_route(|warehouse, _| {
-        add_rule(warehouse, "customer", "email", "CASE WHEN id = 2 THEN email::int::text END");
+        warehouse.dev.insert_rule(
+            "customer",
+            "email",
+            "CASE WHEN id = 2 THEN email::int::text END",
+        );
         assert_fails_without_a_leak(warehouse, &masked_import());
     });
 }
@@ -27,8 +31,8 @@ fn a_mask_whose_cast_fails_on_one_row() {
 #[test]
 fn a_mask_that_fails_on_another_ruled_column() {
     for_each_route(|warehouse, _| {
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
-        add_rule(warehouse, "customer", "name", "email::jsonb ->> 'name'");
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer", "name", "email::jsonb ->> 'name'");
         assert_fails_without_a_leak(warehouse, &masked_import());
     });
 }
@@ -36,7 +40,7 @@ fn a_mask_that_fails_on_another_ruled_column() {
 #[test]
 fn a_constraint_that_prints_the_failing_row() {
     for_each_route(|warehouse, _| {
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
         warehouse.dev.execute("ALTER TABLE stage.customer ADD CHECK (id <> 2)");
         assert_fails_without_a_leak(warehouse, &masked_import());
     });
@@ -57,8 +61,8 @@ fn an_original_query_that_fails_on_a_raw_value() {
 fn a_mask_that_fails_on_rows_that_a_routine_returns() {
     let warehouse = customers::warehouse();
     empty_production(&warehouse);
-    create_rules_table(&warehouse);
-    add_rule(&warehouse, "customer", "email", "email::int");
+    warehouse.dev.create_rules_table();
+    warehouse.dev.insert_rule("customer", "email", "email::int");
     warehouse.dev.execute(
         "CREATE FUNCTION fetch_rows(jsonb) RETURNS SETOF stage.customer LANGUAGE sql
              AS $$VALUES (1, 'Ada', 'ada@routine.example')$$;

@@ -5,33 +5,16 @@ mod reach;
 mod routes;
 mod rules;
 
-use dsgate_tests::{Transport, Value, Warehouse, json, literal};
+use dsgate_tests::{Transport, Value, Warehouse, json};
 
 use crate::customers::{self, empty_production, import_with};
 
 const EMAIL_MASK: &str = "'user' || id || '@masked'";
 
-fn create_rules_table(warehouse: &Warehouse) {
-    warehouse.dev.execute(
-        "CREATE SCHEMA dws_konfig;
-         CREATE TABLE dws_konfig.vv_anonymisierung
-             (schema_name text, tabellen_name text, spalten_name text, ausdruck text)",
-    );
-}
-
-/// Adds a rule for a table of the schema `stage`.
-fn add_rule(warehouse: &Warehouse, table: &str, column: &str, expression: &str) {
-    warehouse.dev.execute(&format!(
-        "INSERT INTO dws_konfig.vv_anonymisierung VALUES ('stage', '{table}', '{column}', {})",
-        literal(expression)
-    ));
-}
-
 /// The customers, with a rule for their `email`.
 fn ruled_warehouse() -> Warehouse {
     let warehouse = customers::warehouse();
-    create_rules_table(&warehouse);
-    add_rule(&warehouse, "customer", "email", EMAIL_MASK);
+    warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
     warehouse
 }
 
@@ -65,7 +48,7 @@ fn for_each_route(test: impl Fn(&Warehouse, Route)) {
             Route::Fallback => Warehouse::default(),
         };
         customers::create(&warehouse, "customer");
-        create_rules_table(&warehouse);
+        warehouse.dev.create_rules_table();
         warehouse.source.execute("DELETE FROM crm.customer WHERE id = 3");
         if route == Route::Fallback {
             empty_production(&warehouse);

@@ -23,7 +23,7 @@ fn a_parents_rule_reaches_the_load_of_a_partition_or_child() {
     for hierarchy in [partition, grandchild] {
         for_each_route(|warehouse, route| {
             warehouse.dev.execute(&hierarchy);
-            add_rule(warehouse, "person", "email", EMAIL_MASK);
+            warehouse.dev.insert_rule("person", "email", EMAIL_MASK);
             route.assert_taken(&warehouse.dev.run(&masked_import()));
             assert_eq!(loaded(warehouse), MASKED_ROWS);
         });
@@ -34,7 +34,7 @@ fn a_parents_rule_reaches_the_load_of_a_partition_or_child() {
 fn a_partitions_rule_is_not_bypassed_by_loading_its_parent() {
     for_each_route(|warehouse, _| {
         warehouse.dev.execute(PARTITION_THE_TARGET);
-        add_rule(warehouse, "customer_low", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer_low", "email", EMAIL_MASK);
         assert_masked_or_refused(warehouse);
     });
 }
@@ -43,7 +43,7 @@ fn a_partitions_rule_is_not_bypassed_by_loading_its_parent() {
 fn rows_are_routed_by_the_masked_partition_key() {
     for_each_route(|warehouse, route| {
         warehouse.dev.execute(PARTITION_THE_TARGET);
-        add_rule(warehouse, "customer", "id", "id * 60");
+        warehouse.dev.insert_rule("customer", "id", "id * 60");
         route.assert_taken(&warehouse.dev.run(&masked_import()));
         let placed =
             warehouse.dev.rows("SELECT id, tableoid::regclass FROM stage.customer ORDER BY id");
@@ -55,7 +55,7 @@ fn rows_are_routed_by_the_masked_partition_key() {
 fn a_views_rule_reaches_its_base_table() {
     for_each_route(|warehouse, route| {
         warehouse.dev.execute("CREATE VIEW stage.vv_customer AS TABLE stage.customer");
-        add_rule(warehouse, "vv_customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("vv_customer", "email", EMAIL_MASK);
         route.assert_taken(&warehouse.dev.run(&masked_import()));
         assert_eq!(loaded(warehouse), MASKED_ROWS);
     });
@@ -67,7 +67,7 @@ fn a_views_rule_is_not_bypassed_where_the_view_renames_the_column() {
         warehouse.dev.execute(
             "CREATE VIEW stage.vv_customer AS SELECT id, email AS address FROM stage.customer",
         );
-        add_rule(warehouse, "vv_customer", "address", EMAIL_MASK);
+        warehouse.dev.insert_rule("vv_customer", "address", EMAIL_MASK);
         assert_masked_or_refused(warehouse);
     });
 }
@@ -80,7 +80,7 @@ fn a_base_tables_rule_is_not_bypassed_by_loading_its_view() {
              ALTER TABLE stage.customer RENAME TO stored;
              CREATE VIEW stage.customer AS TABLE stage.stored",
         );
-        add_rule(warehouse, "stored", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("stored", "email", EMAIL_MASK);
         assert_masked_or_refused(warehouse);
     });
 }
@@ -88,8 +88,8 @@ fn a_base_tables_rule_is_not_bypassed_by_loading_its_view() {
 #[test]
 fn a_column_that_production_generates_from_a_ruled_one_does_not_carry_it() {
     customers::for_each_transport(|warehouse, _| {
-        create_rules_table(warehouse);
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
+        warehouse.dev.create_rules_table();
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
         warehouse.production.execute("ALTER TABLE stage.customer ADD search_key text GENERATED ALWAYS AS (lower(email)) STORED");
         warehouse
             .dev

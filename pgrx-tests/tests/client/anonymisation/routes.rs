@@ -6,7 +6,7 @@ use crate::customers::*;
 #[test]
 fn ruled_columns_are_masked_on_every_route() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
         assert_eq!(warehouse.dev.plan(&masked_import())["anonymized_columns"], json!(["email"]));
 
         let answer = warehouse.dev.run(&masked_import());
@@ -35,7 +35,7 @@ fn do_anonymize_is_y_or_n_in_any_case_or_a_boolean_and_defaults_to_n() {
 #[test]
 fn the_anonymize_setting_masks_whatever_the_action_asks() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
         warehouse.dev.execute("SELECT dsgate.configure('anonymize', 'on')");
         route.assert_taken(&warehouse.dev.run(&import_with(json!({"doAnonymize": "N"}))));
         assert_eq!(loaded(warehouse), MASKED_ROWS);
@@ -45,8 +45,8 @@ fn the_anonymize_setting_masks_whatever_the_action_asks() {
 #[test]
 fn production_evaluates_the_mask_on_the_stage_route() {
     customers::for_each_transport(|warehouse, _| {
-        create_rules_table(warehouse);
-        add_rule(warehouse, "customer", "email", "current_database()");
+        warehouse.dev.create_rules_table();
+        warehouse.dev.insert_rule("customer", "email", "current_database()");
 
         let answer = warehouse.dev.run(&masked_import());
 
@@ -77,7 +77,7 @@ fn an_import_that_is_not_gated_is_masked_too() {
 #[test]
 fn defaults_constraints_and_triggers_see_only_the_masked_row() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
         warehouse.dev.execute(
             "TRUNCATE stage.customer;
              ALTER TABLE stage.customer ADD CHECK (email LIKE '%@masked'),

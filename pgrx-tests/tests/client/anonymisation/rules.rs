@@ -1,11 +1,13 @@
 //! Reading `dws_konfig.vv_anonymisierung`, and what an `ausdruck` may be.
 
+use dsgate_tests::literal;
+
 use super::*;
 use crate::customers::*;
 
 fn set_expression(warehouse: &Warehouse, expression: &str) {
     warehouse.dev.execute("TRUNCATE dws_konfig.vv_anonymisierung");
-    add_rule(warehouse, "customer", "email", expression);
+    warehouse.dev.insert_rule("customer", "email", expression);
 }
 
 #[test]
@@ -23,9 +25,9 @@ fn a_rule_in_upper_case_applies() {
 #[test]
 fn rules_of_other_tables_and_schemas_do_not_apply() {
     let warehouse = customers::warehouse();
-    create_rules_table(&warehouse);
+    warehouse.dev.create_rules_table();
     customers::create(&warehouse, "prospect");
-    add_rule(&warehouse, "prospect", "email", "NULL");
+    warehouse.dev.insert_rule("prospect", "email", "NULL");
     warehouse.dev.execute(
         "INSERT INTO dws_konfig.vv_anonymisierung VALUES ('core', 'customer', 'name', 'NULL')",
     );
@@ -51,8 +53,8 @@ fn the_rules_may_be_a_view_with_other_string_types() {
 #[test]
 fn every_mask_sees_the_raw_row() {
     for_each_route(|warehouse, _| {
-        add_rule(warehouse, "customer", "name", "left(email, 1)");
-        add_rule(warehouse, "customer", "email", "reverse(name)");
+        warehouse.dev.insert_rule("customer", "name", "left(email, 1)");
+        warehouse.dev.insert_rule("customer", "email", "reverse(name)");
         warehouse.dev.run(&masked_import());
         assert_eq!(loaded(warehouse), ["1|a|adA", "2|b|boB"]);
     });
@@ -61,9 +63,9 @@ fn every_mask_sees_the_raw_row() {
 #[test]
 fn a_result_is_assigned_as_insert_would() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "id", "id + 0.6");
-        add_rule(warehouse, "customer", "name", "length(name)");
-        add_rule(warehouse, "customer", "email", "NULL");
+        warehouse.dev.insert_rule("customer", "id", "id + 0.6");
+        warehouse.dev.insert_rule("customer", "name", "length(name)");
+        warehouse.dev.insert_rule("customer", "email", "NULL");
         route.assert_taken(&warehouse.dev.run(&masked_import()));
         assert_eq!(loaded(warehouse), ["2|3|NULL", "3|3|NULL"]);
     });
@@ -72,7 +74,7 @@ fn a_result_is_assigned_as_insert_would() {
 #[test]
 fn a_bare_literal_takes_the_columns_type() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "id", "'0'");
+        warehouse.dev.insert_rule("customer", "id", "'0'");
         route.assert_taken(&warehouse.dev.run(&masked_import()));
         assert_eq!(warehouse.dev.rows("SELECT id FROM stage.customer"), ["0", "0"]);
     });
@@ -82,7 +84,7 @@ fn a_bare_literal_takes_the_columns_type() {
 fn a_result_is_never_cut_short() {
     for_each_route(|warehouse, _| {
         warehouse.execute_on_both("ALTER TABLE stage.customer ALTER name TYPE varchar(10)");
-        add_rule(warehouse, "customer", "name", "md5(name)");
+        warehouse.dev.insert_rule("customer", "name", "md5(name)");
         warehouse.dev.run_error(&masked_import()).assert_sqlstate("22001").assert_mentions("name");
         assert_eq!(loaded(warehouse), FORMER_ROWS);
     });
@@ -92,7 +94,7 @@ fn a_result_is_never_cut_short() {
 fn masks_that_collide_in_a_unique_column_are_an_error() {
     for_each_route(|warehouse, _| {
         warehouse.dev.execute("ALTER TABLE stage.customer ADD UNIQUE (email)");
-        add_rule(warehouse, "customer", "email", "'same'");
+        warehouse.dev.insert_rule("customer", "email", "'same'");
         warehouse.dev.run_error(&masked_import()).assert_sqlstate("23505").assert_mentions("email");
         assert_eq!(loaded(warehouse), FORMER_ROWS);
     });
@@ -101,7 +103,11 @@ fn masks_that_collide_in_a_unique_column_are_an_error() {
 #[test]
 fn an_expression_may_end_in_a_comment() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "email", &format!("{EMAIL_MASK} -- agreed with legal"));
+        warehouse.dev.insert_rule(
+            "customer",
+            "email",
+            &format!("{EMAIL_MASK} -- agreed with legal"),
+        );
         route.assert_taken(&warehouse.dev.run(&masked_import()));
         assert_eq!(loaded(warehouse), MASKED_ROWS);
     });
@@ -135,9 +141,9 @@ fn anything_but_one_working_expression_is_an_error_and_no_fallback() {
 #[test]
 fn a_mask_may_neither_multiply_nor_fold_rows() {
     for_each_route(|warehouse, _| {
-        add_rule(warehouse, "customer", "id", "0");
-        add_rule(warehouse, "customer", "name", "'x'");
-        add_rule(warehouse, "customer", "email", "'x'");
+        warehouse.dev.insert_rule("customer", "id", "0");
+        warehouse.dev.insert_rule("customer", "name", "'x'");
+        warehouse.dev.insert_rule("customer", "email", "'x'");
         for expression in ["unnest(ARRAY['a', 'b'])", "max(email)"] {
             println!("ausdruck {expression}");
             warehouse.dev.execute(&format!(
@@ -153,7 +159,7 @@ fn a_mask_may_neither_multiply_nor_fold_rows() {
 #[test]
 fn a_rule_for_a_column_that_the_table_lacks_is_an_error() {
     for_each_route(|warehouse, _| {
-        add_rule(warehouse, "customer", "e_mail", "NULL");
+        warehouse.dev.insert_rule("customer", "e_mail", "NULL");
         warehouse.dev.plan_error(&masked_import()).assert_coded().assert_mentions("e_mail");
         warehouse.dev.run_error(&masked_import()).assert_coded().assert_mentions("e_mail");
         assert_eq!(loaded(warehouse), FORMER_ROWS);
@@ -163,7 +169,7 @@ fn a_rule_for_a_column_that_the_table_lacks_is_an_error() {
 #[test]
 fn two_different_rules_for_one_column_are_an_error() {
     let warehouse = ruled_warehouse();
-    add_rule(&warehouse, "CUSTOMER", "EMAIL", "email");
+    warehouse.dev.insert_rule("CUSTOMER", "EMAIL", "email");
     let error = warehouse.dev.run_error(&masked_import());
     assert!(error.assert_coded().text().to_lowercase().contains("email"), "{error:#?}");
 }
@@ -198,8 +204,8 @@ fn rules_that_the_caller_cannot_read_in_full_are_an_error() {
 #[test]
 fn unruled_columns_error_refuses_a_masked_load_and_names_them() {
     for_each_route(|warehouse, route| {
-        add_rule(warehouse, "customer", "email", EMAIL_MASK);
-        add_rule(warehouse, "customer", "id", "id");
+        warehouse.dev.insert_rule("customer", "email", EMAIL_MASK);
+        warehouse.dev.insert_rule("customer", "id", "id");
         warehouse.dev.execute("SELECT dsgate.configure('unruled_columns', 'error')");
         warehouse.dev.execute("ALTER TABLE stage.customer RENAME name TO nickname");
         warehouse.production.execute("ALTER TABLE stage.customer RENAME name TO nickname");
@@ -209,7 +215,7 @@ fn unruled_columns_error_refuses_a_masked_load_and_names_them() {
         assert_eq!(loaded(warehouse), FORMER_ROWS);
         route.assert_taken(&warehouse.dev.run(&import()));
 
-        add_rule(warehouse, "customer", "nickname", "nickname");
+        warehouse.dev.insert_rule("customer", "nickname", "nickname");
         warehouse.dev.run(&masked_import());
         assert_eq!(loaded(warehouse), MASKED_ROWS);
     });

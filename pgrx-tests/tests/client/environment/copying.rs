@@ -134,8 +134,8 @@ fn masks_apply_where_rules_exist_and_reach_materialised_views() {
     let warehouse = shop();
     let dev = &warehouse.dev;
     dev.error(&call(", anonymize => true")).assert_mentions("vv_anonymisierung");
-    add_rule(dev, "person", "name", "'P' || id");
-    add_rule(&warehouse.production, "other", "x", "1");
+    dev.insert_rule("person", "name", "'P' || id");
+    warehouse.production.insert_rule("other", "x", "1");
     dev.execute(&call(", anonymize => false"));
     dev.execute(
         "CREATE VIEW shown AS SELECT name FROM stage.person; CREATE MATERIALIZED VIEW z AS TABLE shown;
@@ -176,7 +176,7 @@ fn many_small_tables_fail_one_by_one() {
     assert_eq!(dev.table("stage.t20"), ["-1"]);
 
     // The same keys again; and a masked table must not keep its file, which holds raw rows.
-    add_rule(dev, "t5", "id", "id + 100");
+    dev.insert_rule("t5", "id", "id + 100");
     let file = "SELECT pg_relation_filenode('stage.t5')";
     let raw_file = dev.value(file);
     dev.execute(&call(", exclude => '{t20,t40}'"));

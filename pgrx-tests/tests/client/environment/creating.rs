@@ -32,7 +32,7 @@ fn absent_tables_are_created_as_production_defines_them() {
            INSERT INTO "Odd $1"."a.b" VALUES ('q', '{bad}');
            CREATE INDEX by_person ON stage.sale (person DESC) WHERE person > 1"#,
     );
-    add_rule(dev, "person", "name", "'P'");
+    dev.insert_rule("person", "name", "'P'");
     assert_eq!(plan(dev, "action, reason", "")[1], "skip|target_missing");
     assert_eq!(
         plan(dev, "action, anonymized_columns", ", create_missing => true")[1],

@@ -66,14 +66,6 @@ fn assert_copied(warehouse: &Warehouse, tables: &[&str]) {
     }
 }
 
-fn add_rule(dev: &Session, table: &str, column: &str, expression: &str) {
-    dev.execute(&format!(
-        "CREATE SCHEMA IF NOT EXISTS dws_konfig;
-         CREATE TABLE IF NOT EXISTS dws_konfig.vv_anonymisierung (schema_name text, tabellen_name text, spalten_name text, ausdruck text);
-         INSERT INTO dws_konfig.vv_anonymisierung VALUES ('stage', '{table}', '{column}', $${expression}$$)"
-    ));
-}
-
 fn notices(session: &Session) -> String {
     session.take_notices().into_iter().map(|notice| notice.message + "\n").collect()
 }

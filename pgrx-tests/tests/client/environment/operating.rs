@@ -55,7 +55,7 @@ fn a_killed_job_fails_its_table_and_a_new_rule_is_not_resumed_past() {
     interrupted(&warehouse, "", |_| dev.execute(kill))
         .assert_mentions("stage.note")
         .assert_mentions("ended unexpectedly");
-    add_rule(dev, "person", "name", "'P'");
+    dev.insert_rule("person", "name", "'P'");
     assert_eq!(plan(dev, "DISTINCT action", ", resume => true"), ["copy"]);
 }
 
@@ -130,13 +130,16 @@ fn table_status_sums_up_the_runs_until_they_are_purged() {
     assert_eq!(dev.rows(status), ["stage.t|failed|t|1|t|2|1"]);
     dev.error("SELECT dsgate.purge_runs('-1 day')").assert_sqlstate("22023");
     assert_eq!(dev.value("SELECT dsgate.purge_runs('1 day'), dsgate.purge_runs('0')"), "0|4");
+
+    dev.execute("SELECT dsgate.add_rule('stage.t', 'id', 'null'), dsgate.mask_table('stage.t')");
+    assert_eq!(dev.value("SELECT runs, source_spared FROM dsgate.table_status"), "1|0");
 }
 
 #[test]
 fn check_setup_gives_the_sql_that_mends_each_fault() {
     let warehouse = shop();
     let (dev, operator) = (&warehouse.dev, warehouse.create_operator());
-    add_rule(dev, "person", "name", "'P'");
+    dev.insert_rule("person", "name", "'P'");
     dev.execute(&format!("REVOKE USAGE ON FOREIGN SERVER sqts_db_9 FROM {operator}"));
     warehouse
         .production
@@ -161,7 +164,7 @@ fn check_setup_gives_the_sql_that_mends_each_fault() {
     );
     session.execute(&call(""));
 
-    add_rule(dev, "note", "body", "nonsense(body)");
+    dev.insert_rule("note", "body", "nonsense(body)");
     dev.execute(&format!(
         "ALTER USER MAPPING FOR {operator} SERVER sqts_db_7 OPTIONS (SET password 'wrong')"
     ));
@@ -214,7 +217,7 @@ fn pg_cron_runs_a_refresh_in_both_modes_and_sees_it_fail() {
 fn a_restored_dump_refreshes_as_the_original_did() {
     let warehouse = shop();
     let dev = &warehouse.dev;
-    add_rule(dev, "note", "body", "'masked'");
+    dev.insert_rule("note", "body", "'masked'");
     dev.execute("SELECT dsgate.set_copy_filter('stage.note', 'id = 2'), dsgate.configure('anonymize', 'on')");
     let restored = dev.dump_and_restore();
     restored.execute(&call(", anonymize => false"));

@@ -27,8 +27,8 @@ fn verify_expects_masked_values_where_they_repeat() {
     let warehouse = shop();
     let dev = &warehouse.dev;
     dev.execute(&call(""));
-    add_rule(dev, "person", "name", "length(name)");
-    add_rule(dev, "note", "body", "random()::text");
+    dev.insert_rule("person", "name", "length(name)");
+    dev.insert_rule("note", "body", "random()::text");
     assert_eq!(dev.rows(UNEQUAL), ["stage.person|6|6|the values differ"]);
     dev.execute(&call(""));
     assert_eq!(dev.rows(UNEQUAL), [""; 0]);
