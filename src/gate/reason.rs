@@ -117,3 +117,16 @@ impl Serialize for Reason {
         serializer.serialize_str(self.code())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_manual_has_a_row_for_every_reason_in_this_order() {
+        let manual = include_str!("../../docs/gate.md");
+        let section = manual.split("\n## ").find(|section| section.starts_with("Reasons")).unwrap();
+        let rows = section.lines().filter_map(|line| line.strip_prefix("| `")?.split('`').next());
+        assert!(rows.eq(Reason::ALL.iter().map(|reason| reason.code())));
+    }
+}
