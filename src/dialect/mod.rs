@@ -13,6 +13,8 @@ pub use types::{DataType, Field, Type};
 
 /// In bytes. PostgreSQL cuts a longer name short.
 pub const LONGEST_NAME: usize = 63;
+/// As many as a table can have.
+pub const MOST_COLUMNS: usize = 1600;
 
 /// A name as SQL. It is always quoted, so that no version's keywords matter.
 pub fn ident(name: &str) -> String {

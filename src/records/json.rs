@@ -248,6 +248,7 @@ impl Json {
                 Some(name) if *name == key => position,
                 _ => match self.columns.get(&*key) {
                     Some(column) => *column,
+                    None if key.contains('\0') => return Err(undecodable(&place())),
                     None if self.names.len() == MOST_COLUMNS => {
                         return Err(too_wide(&place()).with_hint(RECORDS_HINT));
                     }

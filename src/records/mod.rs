@@ -15,14 +15,12 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 
 use crate::connection::Options;
-use crate::dialect::same_name;
+use crate::dialect::{MOST_COLUMNS, same_name};
 use crate::error::{Error, Result, SqlState};
 
 const BAD_FORMAT: SqlState = SqlState(*b"22P04");
 const BLOCK_BYTES: usize = 64 << 10;
 const MOST_RECORD_BYTES: usize = 64 << 20;
-/// As many as a table can have.
-const MOST_COLUMNS: usize = 1600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Form {
@@ -174,7 +172,7 @@ fn too_long(place: &str) -> Error {
     )
 }
 
-fn too_wide(place: &str) -> Error {
+pub fn too_wide(place: &str) -> Error {
     located(SqlState::LIMIT_EXCEEDED, place, &format!("there are more than {MOST_COLUMNS} columns"))
 }
 

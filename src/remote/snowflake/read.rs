@@ -6,7 +6,7 @@ use super::account::NO_TIME_LIMIT;
 use super::{Account, Form, Losses, Statement, Task};
 use crate::connection::{Connection, Login, Transport};
 use crate::dialect::snowflake::local_name;
-use crate::dialect::{DataType, Field, Fragment, TableName, Type};
+use crate::dialect::{DataType, Field, Fragment, MOST_COLUMNS, TableName, Type};
 use crate::error::{Error, Result, SqlState};
 use crate::pipeline::ready::snowflake::KEY_BINDING;
 use crate::pipeline::{Key, Select};
@@ -77,7 +77,12 @@ impl Database for Reader {
     fn describe(&mut self, query: &str) -> Result<Vec<Field>> {
         // An error in compiling may quote a bound value, so the key is not the real one.
         let empty = self.statement(format!("SELECT * FROM ({query}\n) LIMIT 0"), Some("00"));
-        let fields = self.account.run(empty)?.columns.into_iter().map(|column| Field {
+        let columns = self.account.run(empty)?.columns;
+        if columns.len() > MOST_COLUMNS {
+            let message = format!("the query gives more than {MOST_COLUMNS} columns");
+            return Err(Error::remote(SqlState::LIMIT_EXCEEDED, message).with_hint("Select fewer."));
+        }
+        let fields = columns.into_iter().map(|column| Field {
             name: local_name(&column.name),
             data_type: column.data_type.nearest().without_length_limit(),
         });

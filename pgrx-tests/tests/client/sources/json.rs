@@ -71,3 +71,10 @@ fn damaged_json_is_refused_at_its_line() {
             .assert_mentions(expected);
     }
 }
+
+#[test]
+fn a_key_that_no_column_could_have_is_located() {
+    let site = Site::new("id int");
+    let action = site.file("a.json", "[{\"id\": 1},\n{\"a\\u0000\": 2}]", json!({}));
+    site.refuse(&action).assert_mentions("line 2").assert_mentions("NUL");
+}

@@ -187,3 +187,13 @@ fn a_foreign_table_serves_too_and_production_spares_sap() {
     assert_eq!(warehouse.dev.run(&import)["route"], "stage");
     assert!(server.requests().is_empty());
 }
+
+#[test]
+fn an_entity_set_may_have_no_more_properties_than_a_table_has_columns() {
+    let names: Vec<String> = (0..1601).map(|number| format!("P{number}")).collect();
+    let server = WebServer::start(move |_| {
+        metadata(&names.iter().map(|name| (name.as_str(), "String")).collect::<Vec<_>>())
+    });
+    let site = Site::new("p0 text").with_service(&server, ROOT);
+    site.refuse(&import(json!({}))).assert_sqlstate("54000").assert_mentions("1600 columns");
+}

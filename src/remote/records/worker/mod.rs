@@ -13,11 +13,12 @@ use paging::Pages;
 use service::{Page, Service};
 
 use super::{Address, Heading, Protocol, Request};
+use crate::dialect::MOST_COLUMNS;
 use crate::error::{Error, Result, SqlState};
 use crate::records::cell::{self, Notation, Transcriber, Wanted};
 use crate::records::csv::Csv;
 use crate::records::json::{Json, Listing};
-use crate::records::{Document, Format, Records, stem, undecodable};
+use crate::records::{Document, Format, Records, stem, too_wide, undecodable};
 use crate::remote::chunks::Chunks;
 use crate::remote::protocol::Replies;
 
@@ -111,7 +112,9 @@ impl Open {
             has_records = true;
         }
         open.names = records.names().to_vec();
-        if has_records && open.names.is_empty() {
+        if open.names.len() > MOST_COLUMNS {
+            return Err(too_wide(&open.label()));
+        } else if has_records && open.names.is_empty() {
             let message = format!("{} has only objects without keys", open.label());
             return Err(Error::new(SqlState::UNDEFINED_COLUMN, message)
                 .with_hint("An empty array stands for no rows.")
