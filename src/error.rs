@@ -17,6 +17,7 @@ impl SqlState {
     pub const CONNECTION_FAILURE: Self = Self(*b"08006");
     pub const PROTOCOL_VIOLATION: Self = Self(*b"08P01");
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
+    pub const CARDINALITY_VIOLATION: Self = Self(*b"21000");
     pub const STRING_TOO_LONG: Self = Self(*b"22001");
     pub const NULL_NOT_ALLOWED: Self = Self(*b"22004");
     pub const INVALID_BYTE_SEQUENCE: Self = Self(*b"22021");

@@ -20,6 +20,7 @@ mod pipeline;
 mod records;
 mod remote;
 mod run_log;
+mod schema;
 mod staging;
 mod transfer;
 mod wire;

@@ -152,10 +152,8 @@ impl Staging {
 
     #[track_caller]
     pub fn stage_with(&self, table: &str, extra: Value) -> Value {
-        let loader =
-            if extra["stageMode"] == "merge" { Some(Loader::Planner) } else { self.loader };
         let answer = self.dev.run(&self.action_with(table, extra));
-        self.assert_staged_by(loader, &answer);
+        self.assert_staged(&answer);
         answer
     }
 
@@ -225,14 +223,9 @@ impl Staging {
 
     #[track_caller]
     pub fn assert_staged(&self, answer: &Value) {
-        self.assert_staged_by(self.loader, answer);
-    }
-
-    #[track_caller]
-    fn assert_staged_by(&self, loader: Option<Loader>, answer: &Value) {
         assert_eq!(answer["route"], "stage", "{answer}");
         assert_eq!(answer["transport"], self.transport.name(), "{answer}");
-        if let Some(loader) = loader {
+        if let Some(loader) = self.loader {
             assert_eq!(answer["loader"], loader.name(), "{answer}");
         }
     }

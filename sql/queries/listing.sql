@@ -10,7 +10,7 @@ WITH RECURSIVE listed(oid) AS (
     SELECT i.inhrelid
     FROM listed JOIN pg_inherits i ON i.inhparent = listed.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
 )
-SELECT json_build_object(
+SELECT json_build_array(c.oid::int8, $columns, json_build_object(
     'oid', c.oid::int8,
     'name', json_build_object('schema', n.nspname, 'name', c.relname),
     'kind', c.relkind,
@@ -27,8 +27,7 @@ SELECT json_build_object(
                       * (c.relpages::int8 + coalesce((SELECT relpages FROM pg_class WHERE oid = c.reltoastrelid), 0))
                   -- Measuring would wait for such a lock.
                   WHEN c.oid = ANY (ARRAY(SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')) THEN 0
-                  ELSE coalesce(pg_relation_size(c.oid), 0) END,
-    'columns', ($columns)
-)::text AS value
+                  ELSE coalesce(pg_relation_size(c.oid), 0) END
+))::text AS value
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.oid IN (SELECT oid FROM listed)

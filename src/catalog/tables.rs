@@ -10,40 +10,8 @@ use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::{Column, describe_columns};
 use crate::pg::session::Role;
 use crate::pg::{relation, spi};
-
-pub const COLUMNS_QUERY: &str = include_str!("../../sql/queries/columns.sql");
-pub const COLUMN_DETAILS_QUERY: &str = include_str!("../../sql/queries/column_details.sql");
-pub const TABLES_NAMED_QUERY: &str = include_str!("../../sql/queries/tables_named.sql");
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(from = "char")]
-pub enum Kind {
-    Plain,
-    Partitioned,
-    View,
-    MaterializedView,
-    Foreign,
-    Other,
-}
-
-impl From<char> for Kind {
-    fn from(relkind: char) -> Self {
-        match relkind {
-            'r' => Self::Plain,
-            'p' => Self::Partitioned,
-            'v' => Self::View,
-            'm' => Self::MaterializedView,
-            'f' => Self::Foreign,
-            _ => Self::Other,
-        }
-    }
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Named {
-    pub oid: u32,
-    pub name: TableName,
-}
+use crate::schema::{COLUMN_DETAILS_QUERY, COLUMNS_QUERY, TABLES_NAMED_QUERY};
+pub use crate::schema::{Kind, Named};
 
 /// The stored column that a column is, or shows.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -7,15 +7,17 @@ use super::copy::Member;
 use super::filters::Filters;
 use super::{Selection, Source, groups};
 use crate::catalog::copy_filters;
-use crate::catalog::listing::{self, Listed, Reference};
+use crate::catalog::listing::{self, Reference};
 use crate::catalog::rules::RuleBook;
 use crate::catalog::settings::Settings;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::{TableName, TableRef, list};
 use crate::error::{Error, Result, SqlState};
+use crate::load::SMALL_LOAD_BYTES;
 use crate::pg::{spi, subtransaction};
 use crate::pipeline::Masks;
 use crate::remote::postgres::Session;
+use crate::schema::Listed;
 
 /// Reason codes that the gate has no word for.
 pub const MISSING_HERE: &str = "target_missing";
@@ -59,6 +61,10 @@ impl Item {
 
     pub fn is_copied(&self) -> bool {
         matches!(self.verdict, Verdict::Copy)
+    }
+
+    pub fn is_small_and_unmasked(&self) -> bool {
+        self.masks.is_empty() && self.there.iter().all(|there| there.bytes <= SMALL_LOAD_BYTES)
     }
 }
 

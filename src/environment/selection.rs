@@ -2,12 +2,12 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::catalog::listing::Listed;
 use crate::catalog::tables::Kind;
 use crate::dialect::{
     TableName, TableRef, find_name, loose_pattern, matches_wildcard, same_name, suggest,
 };
 use crate::error::{Error, Result, SqlState};
+use crate::schema::Listed;
 
 #[derive(Clone)]
 pub enum Selection {

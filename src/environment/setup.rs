@@ -9,7 +9,7 @@ use super::plan::{Item, NOT_READABLE, Plan, Verdict};
 use super::report::some_of;
 use super::{OnMismatch, Selection, Source, rules_in_force};
 use crate::catalog::connections;
-use crate::catalog::listing::Listed;
+use crate::schema::Listed;
 use crate::catalog::rules::{RuleBook, RulesTable};
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, ConnectionId, Driver, Transport};

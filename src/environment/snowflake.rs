@@ -10,7 +10,7 @@ use super::plan::{ALREADY_COPIED, MISSING_HERE};
 use super::report::Tally;
 use super::{OnMismatch, Options, Selection, Source, columns, refuse_on_production};
 use crate::action::LoadMode;
-use crate::catalog::listing::{self, Listed};
+use crate::catalog::listing;
 use crate::catalog::rules::RuleBook;
 use crate::catalog::tables::Table;
 use crate::catalog::{connections, copy_filters, refreshes};
@@ -30,6 +30,7 @@ use crate::pg::{self, subtransaction};
 use crate::pipeline::Masks;
 use crate::remote::Database;
 use crate::remote::snowflake::{self, Account, Statement};
+use crate::schema::Listed;
 use crate::transfer::{self, Order, Transfer};
 
 pub struct Refresh<'a> {

@@ -39,10 +39,15 @@ pub struct Verified {
 struct Sum(u64, String);
 
 /// A sum does not depend on the order of the rows, and unlike XOR it notices a pair of duplicates.
-fn sum_sql(values: &[String], from: &str) -> String {
+/// PostgreSQL's own 64-bit hash is far cheaper than MD5, but needs the `same_bytes` on both sides.
+fn sum_sql(values: &[String], from: &str, same_bytes: bool) -> String {
+    let row = format!("ROW({})::text", list(values));
+    let hash = match same_bytes {
+        true => format!("hashtextextended({row} COLLATE \"C\", 0)"),
+        false => format!("('x' || left(md5(convert_to({row}, 'UTF8')), 16))::bit(64)::int8"),
+    };
     format!(
-        "SELECT json_build_array(count(*), coalesce(sum(('x' || left(md5(convert_to(ROW({})::text, 'UTF8')), 16))::bit(64)::int8), 0)::text) AS value FROM {from}",
-        list(values)
+        "SELECT json_build_array(count(*), coalesce(sum({hash}), 0)::text) AS value FROM {from}"
     )
 }
 
@@ -126,13 +131,15 @@ fn compare(member: &Member, source: &Source, rules: Option<&RuleBook>) -> Result
         .as_ref()
         .map(|filter| format!(" WHERE {}", filter.sql()))
         .unwrap_or_default();
+    let same_bytes = reading.session.difference_in_bytes().is_none();
+    let sum_there = sum_sql(&there, &format!("{}{filter}", transfer.select.from), same_bytes);
     let sum_here = || {
         let path = user_path(&[&table.name.schema]);
         let settings =
             [&FIXED_SETTINGS[..], &[("search_path", &path), ("row_security", "off")]].concat();
         with_settings(&settings, || {
             spi::one(spi::values(spi::query::<spi::Single<Sum>>(
-                &sum_sql(&here, &table.own_rows_sql()),
+                &sum_sql(&here, &table.own_rows_sql(), same_bytes),
                 &[],
             )?))
         })
@@ -142,7 +149,7 @@ fn compare(member: &Member, source: &Source, rules: Option<&RuleBook>) -> Result
     }
     let (values, here) = reading
         .session
-        .run_during(sum_sql(&there, &format!("{}{filter}", transfer.select.from)), true, sum_here)
+        .run_during(sum_there, true, sum_here)
         .map_err(|error| if error.is_remote() { transfer.masks.conceal(error) } else { error })?;
     let there: Sum = serde_json::from_str(&values.concat()).map_err(|_| {
         Error::remote(SqlState::PROTOCOL_VIOLATION, "production's checksum is malformed")

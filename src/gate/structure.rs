@@ -58,6 +58,14 @@ pub struct TypeParts {
 #[derive(Deserialize)]
 pub struct ColumnRow(String, i16, String, u32, i32, bool, bool);
 
+impl ColumnRow {
+    /// Whether this row says all that there is to know.
+    pub fn is_plain(&self) -> bool {
+        let Self(.., oid, modifier, generated, _) = *self;
+        !generated && DataType { oid, modifier }.is_portable()
+    }
+}
+
 /// An entry of `sql/queries/column_details.sql`, by the column's number.
 #[derive(Default, Deserialize)]
 pub struct ColumnDetails {
@@ -72,10 +80,8 @@ pub fn describe_columns(
     mut rows: Vec<ColumnRow>,
     look_up: impl FnOnce() -> Result<HashMap<String, ColumnDetails>>,
 ) -> Result<Vec<Column>> {
-    let is_plain = |&ColumnRow(.., oid, modifier, generated, _): &ColumnRow| {
-        !generated && DataType { oid, modifier }.is_portable()
-    };
-    let mut details = if rows.iter().all(is_plain) { HashMap::new() } else { look_up()? };
+    let mut details =
+        if rows.iter().all(ColumnRow::is_plain) { HashMap::new() } else { look_up()? };
     rows.sort_by_key(|ColumnRow(_, number, ..)| *number);
     let column = |ColumnRow(name, number, type_name, oid, modifier, generated, readable)| {
         let data_type = DataType { oid, modifier };

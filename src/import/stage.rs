@@ -12,14 +12,11 @@ use crate::connection::{Connection, ConnectionId};
 use crate::dialect::ident;
 use crate::error::{Error, Result};
 use crate::gate::{Reason, Refusal, Stop};
-use crate::load::{Load, Loaded, Target};
+use crate::load::{Load, Loaded, SMALL_LOAD_BYTES, Target};
 use crate::modules::REMOTE_CLASS;
 use crate::pg;
 use crate::remote::Database;
 use crate::transfer::{self, Order, Transfer};
-
-/// A few pages of rows, and the maps and TOAST index that any table has.
-const SMALL_TABLE_BYTES: u64 = 96 << 10;
 
 impl Import<'_> {
     pub(super) fn stage(&self, id: &ConnectionId) -> Result<Answer, Stop> {
@@ -77,7 +74,7 @@ impl Import<'_> {
             ..Answer::new(Reason::StageFromDb, format!("stageFromDB {id} will be used"), action)
         };
         if let Some(target) = &mut target {
-            if masks.is_empty() && (1..=SMALL_TABLE_BYTES).contains(&transfer.expected().bytes) {
+            if masks.is_empty() && (1..=SMALL_LOAD_BYTES).contains(&transfer.expected().bytes) {
                 target.allow_deleting();
             }
             if !std::mem::replace(copy_began, true) {

@@ -7,6 +7,7 @@ use crate::dialect::{Field, find_name, suggest, user_path};
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::Column;
 use crate::pg::convert::{self, Input, Output};
+use crate::pg::relation;
 use crate::pipeline::Masks;
 
 pub struct Mapping<'a> {
@@ -62,6 +63,19 @@ impl<'a> Mapping<'a> {
             // The path under which production wrote the names.
             search_path: column.parts.names_objects.then(|| user_path(&[self.schema])),
         }
+    }
+
+    /// One for each place in the table's tuples. A column without a field gets its default.
+    pub fn stored_outputs(&self, table: &Table, masks: &Masks) -> Result<Vec<Output>> {
+        let mut outputs = convert::physical_outputs(table.oid);
+        for column in table.columns.iter().filter(|column| column.generated_from.is_none()) {
+            let mut output = self.output(column, masks);
+            if output.input == Input::Null {
+                output.input = Input::Default { table: table.oid, number: column.number };
+            }
+            *outputs.get_mut(column.number as usize - 1).ok_or_else(relation::dropped)? = output;
+        }
+        Ok(outputs)
     }
 }
 

@@ -14,6 +14,9 @@ use crate::pg::{spi, storage};
 /// so a table that nobody vacuums gets new files before it grows further.
 const MOST_PAGES_TO_DELETE: u32 = 16;
 
+/// A few pages of rows, and the maps and TOAST index that any table has.
+pub const SMALL_LOAD_BYTES: u64 = 96 << 10;
+
 impl Target {
     /// For a load of few rows. Never for a table that is masked, whose former rows may be raw.
     pub fn allow_deleting(&mut self) {

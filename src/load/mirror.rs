@@ -33,7 +33,7 @@ impl Target {
             return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied for table {}", table.name))
                 .with_hint("A copy fires none of the table's triggers and rules, and so needs the TRIGGER privilege."));
         }
-        if mirror.bypasses && target.loader(false)? == Loader::Planner {
+        if mirror.bypasses && target.loader(false, None) == Loader::Planner {
             return Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("cannot load {} without its triggers and rules", table.name))
                 .with_detail("Its rows must go through INSERT, because of its storage, its policies or column privileges.")
                 .with_hint("Disable them for the copy, or exclude the table."));

@@ -6,6 +6,7 @@ mod empty;
 pub mod evidence;
 pub mod keys;
 pub mod local;
+mod merge;
 mod mirror;
 mod planner;
 pub mod preview;
@@ -20,15 +21,17 @@ use std::rc::Rc;
 use serde::{Deserialize, Serialize};
 
 pub use columns::{Mapping, check_fields};
+pub use empty::SMALL_LOAD_BYTES;
 use keys::Key;
+use merge::Merge;
 use mirror::Mirror;
 use snowflake::Upload;
 
 use crate::action::LoadMode;
 use crate::catalog::tables::{Kind, Table};
 use crate::error::{Error, Result, SqlState};
-use crate::pg::convert::{self, Converted, Input};
-use crate::pg::heap::HeapLoader;
+use crate::pg::convert::Converted;
+use crate::pg::heap::{self, HeapLoader};
 use crate::pg::locks::{self, Strength};
 use crate::pg::progress::{self, Amount, Phase};
 use crate::pg::relation::{self, Privilege};
@@ -155,7 +158,7 @@ impl Target {
         self.members.iter().map(|member| member.oid)
     }
 
-    fn loader(&self, has_rules: bool) -> Result<Loader> {
+    fn loader(&self, has_rules: bool, merge: Option<&Merge<'_>>) -> Loader {
         let role = Role::current();
         let replaces = self.mode == LoadMode::Replace;
         // After a replacing load, keys are checked over the whole table instead of by triggers.
@@ -164,14 +167,24 @@ impl Target {
                 && (!member.has_insert_triggers || self.mirror.is_some())
                 && (replaces || !member.has_key_triggers)
         };
-        let is_plain = self.mode != LoadMode::Merge
+        let is_plain = merge.is_none_or(|merge| self.merges_plainly(merge))
             && (!has_rules || self.mirror.is_some())
             && self.members.iter().all(is_plain)
             && Privilege::Insert.on_table(self.table.oid, role)
             && !relation::has_row_security(self.table.oid, role);
         // These keep a table's rows elsewhere, and catch them in the planner.
         let is_diverted = [c"citus", c"timescaledb"].into_iter().any(relation::has_extension);
-        Ok(if is_plain && !is_diverted { Loader::Heap } else { Loader::Planner })
+        if is_plain && !is_diverted { Loader::Heap } else { Loader::Planner }
+    }
+
+    /// Whether no trigger, key or column privilege has a say in the updates.
+    fn merges_plainly(&self, merge: &Merge<'_>) -> bool {
+        let is_granted =
+            |privilege: &Privilege| privilege.on_table(self.table.oid, Role::current());
+        merge.has_plain_indexes
+            && heap::can_merge()
+            && self.members.iter().all(|member| !member.has_triggers)
+            && [Privilege::Select, Privilege::Update].iter().all(is_granted)
     }
 }
 
@@ -226,7 +239,7 @@ pub struct Load<'a> {
     keys: Vec<Key>,
     stale_indexes: BTreeSet<u32>,
     /// By the target's OID.
-    loaded_rows: HashMap<u32, u64>,
+    loaded: HashMap<u32, Amount>,
     expected: Amount,
     /// One for each target in Snowflake.
     uploads: Vec<Rc<Upload>>,
@@ -247,7 +260,7 @@ impl<'a> Load<'a> {
             targets,
             keys,
             stale_indexes: BTreeSet::new(),
-            loaded_rows: HashMap::new(),
+            loaded: HashMap::new(),
             expected: Amount::default(),
             uploads: targets.iter().filter_map(Upload::begin).collect(),
         })
@@ -277,23 +290,34 @@ impl<'a> Load<'a> {
             }
             evidence::record(table, &mapping.names(), masks, target.mode == LoadMode::Replace)?;
             let has_rules = table.bases()?.iter().any(|base| base.has_insert_rules);
-            let loader = target.loader(has_rules)?;
+            let merge = (target.mode == LoadMode::Merge).then(|| Merge::of(target, &mapping));
+            let merge = merge.transpose()?;
+            let loader = target.loader(has_rules, merge.as_ref());
             progress::begin(table.oid, Phase::Rows, std::mem::take(&mut self.expected));
             let mut done = Amount::default();
-            let rows = Box::new(Watched(rows, move |batch: &Batch| {
+            let rows = Box::new(Watched(rows, |batch: &Batch| {
                 done.rows += batch.len() as u64;
                 done.bytes += batch.byte_count() as u64;
                 progress::advance(done);
             }));
             let rows = match loader {
-                Loader::Heap => self.insert_into_heap(target, rows, &mapping, masks)?,
+                Loader::Heap => {
+                    let rows = Converted::new(rows, mapping.stored_outputs(table, masks)?)?;
+                    self.insert_into_heap(target, rows, merge)?
+                }
                 _ => {
                     let outputs =
                         mapping.columns().map(|column| mapping.output(column, masks)).collect();
-                    planner::insert(target, &mut Converted::new(rows, outputs)?, has_rules)?
+                    planner::insert(
+                        table,
+                        &mut Converted::new(rows, outputs)?,
+                        merge.as_ref(),
+                        has_rules,
+                    )?
                 }
             };
-            *self.loaded_rows.entry(table.oid).or_default() += rows;
+            let total = self.loaded.entry(table.oid).or_default();
+            (total.rows, total.bytes) = (total.rows + done.rows, total.bytes + done.bytes);
             Ok(Loaded { rows, loader })
         })
     }
@@ -321,32 +345,23 @@ impl<'a> Load<'a> {
     fn insert_into_heap(
         &mut self,
         target: &Target,
-        rows: Box<dyn Rows + '_>,
-        mapping: &Mapping<'_>,
-        masks: &Masks,
+        mut rows: Converted<'_>,
+        merge: Option<Merge<'_>>,
     ) -> Result<u64> {
-        let table = &target.table;
-        let mut outputs = convert::physical_outputs(table.oid);
-        for column in table.columns.iter().filter(|column| column.generated_from.is_none()) {
-            let mut output = mapping.output(column, masks);
-            if output.input == Input::Null {
-                output.input = Input::Default { table: table.oid, number: column.number };
-            }
-            *outputs.get_mut(column.number as usize - 1).ok_or_else(relation::dropped)? = output;
-        }
-        let mut rows = Converted::new(rows, outputs)?;
-
         let must_rebuild = target.members.iter().any(|member| member.has_deferrable_index);
-        let keeps_indexes = |count| {
-            target.mode != LoadMode::Replace || count <= MOST_ROWS_TO_INDEX && !must_rebuild
-        };
-        let (mut loader, mut batch, mut count) = (HeapLoader::open(table.oid), Batch::default(), 0);
+        let updated = merge.map(|merge| merge.updated.iter().map(|column| column.number).collect());
+        let mut loader = HeapLoader::open(target.table.oid, updated);
+        let (mut batch, mut count) = (Batch::default(), 0);
         while rows.next_batch(&mut batch)? {
             count += batch.len() as u64;
-            loader.insert(&mut batch, keeps_indexes(count));
+            if target.mode == LoadMode::Replace && (must_rebuild || count > MOST_ROWS_TO_INDEX) {
+                loader.abandon_indexes();
+            }
+            loader.insert(&mut batch)?;
         }
-        loader.close();
-        if !keeps_indexes(count) {
+        let has_stale_indexes = !loader.keeps_indexes();
+        loader.close()?;
+        if has_stale_indexes {
             self.stale_indexes.extend(
                 target.members.iter().filter(|member| member.has_indexes).map(|member| member.oid),
             );
@@ -366,7 +381,7 @@ impl<'a> Load<'a> {
             statistics::refresh(
                 target,
                 &stored,
-                self.loaded_rows.get(&target.table.oid).copied().unwrap_or(0),
+                self.loaded.get(&target.table.oid).copied().unwrap_or_default(),
             )?;
         }
         keys::check(&self.keys, self.targets.iter().any(|target| target.mirror.is_some()))?;

@@ -7,19 +7,22 @@
 use super::Target;
 use crate::catalog::tables::Kind;
 use crate::error::Result;
+use crate::pg::progress::Amount;
 use crate::pg::{relation, session, storage};
 
-/// Each point of the statistics target samples 300 rows.
+/// Each point of the statistics target samples 300 rows, from as many pages.
 const ROWS_PER_POINT: u64 = 100_000;
+const BYTES_PER_POINT: u64 = 24 << 20;
 const LEAST_POINTS: u64 = 10;
 /// A sampled row costs more than its columns do, so a wide table gets fewer.
 const MOST_COLUMN_POINTS: u64 = 400;
 
-pub fn refresh(target: &Target, stored: &[u32], rows: u64) -> Result<()> {
+pub fn refresh(target: &Target, stored: &[u32], loaded: Amount) -> Result<()> {
     let configured =
         session::setting("default_statistics_target").and_then(|points| points.parse().ok());
     let columns = target.table.columns.len().max(1) as u64;
-    let points = (rows / ROWS_PER_POINT).max(LEAST_POINTS.min(MOST_COLUMN_POINTS / columns));
+    let earned = (loaded.rows / ROWS_PER_POINT).min(loaded.bytes / BYTES_PER_POINT);
+    let points = earned.max(LEAST_POINTS.min(MOST_COLUMN_POINTS / columns));
     let analyze = |table: u32, points: u64| {
         let points = points.clamp(1, configured.unwrap_or(u64::MAX)).to_string();
         // As the owner, like autovacuum: the caller needs no more than the right to load.

@@ -2,7 +2,7 @@
 
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, EState, Oid, ResultRelInfo, TupleTableSlot};
+use pgrx::pg_sys::{self, Datum, EState, HeapTuple, Oid, ResultRelInfo, TupleDesc, TupleTableSlot};
 
 use super::list::make_node;
 
@@ -36,7 +36,24 @@ bind! {
     pub fn ExecComputeStoredGenerated(target: *mut ResultRelInfo, state: *mut EState, slot: *mut TupleTableSlot, command: pg_sys::CmdType::Type);
     pub fn has_superclass(table: Oid) -> bool;
     pub fn CheckTableForSerializableConflictIn(relation: pg_sys::Relation);
-    pub fn toast_flatten_tuple(tuple: pg_sys::HeapTuple, descriptor: pg_sys::TupleDesc) -> pg_sys::HeapTuple;
+    pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: i32) -> bool;
+}
+
+// These run for every row and cannot raise, so they go without pgrx's guard. The last could, but
+// only for a value that is not in line.
+unsafe extern "C" {
+    pub fn heap_deform_tuple(tuple: HeapTuple, of: TupleDesc, values: *mut Datum, nulls: *mut bool);
+    pub fn heap_compute_data_size(of: TupleDesc, values: *const Datum, nulls: *const bool)
+    -> usize;
+    pub fn heap_fill_tuple(
+        of: TupleDesc,
+        values: *const Datum,
+        nulls: *const bool,
+        data: *mut u8,
+        length: usize,
+        flags: *mut u16,
+        present: *mut u8,
+    );
 }
 
 pub fn may_use_server(server: Oid, role: Oid) -> bool {
@@ -141,28 +158,113 @@ pub fn reindex(table: Oid, flags: u32) {
     }
 }
 
+/// Which indexes get an entry for a row.
+#[derive(Clone, Copy)]
+pub enum NewEntries {
+    All,
+    /// All, but in the listed ones a key that may be taken is no error.
+    UnlessTaken(*mut pg_sys::List),
+    /// After a HOT update, only BRIN and its like.
+    #[cfg(not(feature = "pg15"))]
+    Summaries,
+}
+
+/// Returns false if a key may be taken.
+///
 /// # Safety
-/// `slot` holds a row just inserted into `target`, whose indexes are open.
+/// `slot` holds a row just written to `target`, whose indexes are open.
 pub unsafe fn insert_index_entries(
     target: *mut ResultRelInfo,
     slot: *mut TupleTableSlot,
     state: *mut EState,
-) {
+    entries: NewEntries,
+) -> bool {
+    let arbiters = if let NewEntries::UnlessTaken(list) = entries { list } else { null_mut() };
+    let (tolerates, mut is_taken) = (!arbiters.is_null(), false);
     // SAFETY: as the caller promises.
     unsafe {
-        #[cfg(feature = "pg15")]
-        pg_sys::ExecInsertIndexTuples(target, slot, state, false, false, null_mut(), null_mut());
-        #[cfg(not(feature = "pg15"))]
         pg_sys::ExecInsertIndexTuples(
             target,
             slot,
             state,
             false,
-            false,
+            tolerates,
+            &mut is_taken,
+            arbiters,
+            #[cfg(not(feature = "pg15"))]
+            matches!(entries, NewEntries::Summaries),
+        )
+    };
+    !is_taken
+}
+
+/// Replaces the row in `old` with that in `new`, unless another transaction has changed it first.
+///
+/// # Safety
+/// `target` and its indexes are open, and `new` has passed its constraints.
+pub unsafe fn update_row(
+    target: *mut ResultRelInfo,
+    old: *mut TupleTableSlot,
+    new: *mut TupleTableSlot,
+    state: *mut EState,
+) -> bool {
+    let mut needs_entries = Default::default();
+    // SAFETY: the steps of ExecUpdate. A heap table needs no snapshot for them.
+    unsafe {
+        let outcome = pg_sys::table_tuple_update(
+            (*target).ri_RelationDesc,
+            &raw mut (*old).tts_tid,
+            new,
+            (*state).es_output_cid,
             null_mut(),
             null_mut(),
-            false,
+            true,
+            &mut Default::default(),
+            &mut Default::default(),
+            &mut needs_entries,
         );
+        #[cfg(feature = "pg15")]
+        let entries = needs_entries.then_some(NewEntries::All);
+        #[cfg(not(feature = "pg15"))]
+        let entries = match needs_entries {
+            pg_sys::TU_UpdateIndexes::TU_None => None,
+            pg_sys::TU_UpdateIndexes::TU_Summarizing => Some(NewEntries::Summaries),
+            _ => Some(NewEntries::All),
+        };
+        outcome == pg_sys::TM_Result::TM_Ok
+            && entries.is_none_or(|entries| insert_index_entries(target, new, state, entries))
+    }
+}
+
+/// # Safety
+/// Both relations and the snapshot outlast the scan.
+pub unsafe fn begin_index_scan(
+    table: pg_sys::Relation,
+    index: pg_sys::Relation,
+    snapshot: pg_sys::Snapshot,
+    keys: usize,
+) -> pg_sys::IndexScanDesc {
+    // SAFETY: as the caller promises.
+    unsafe {
+        pg_sys::index_beginscan(
+            table,
+            index,
+            snapshot,
+            #[cfg(feature = "pg18")]
+            null_mut(),
+            keys as i32,
+            0,
+        )
+    }
+}
+
+/// A bulk insert that takes its buffers from `ring`. Only its pin needs releasing.
+pub fn bulk_state_in(ring: pg_sys::BufferAccessStrategy) -> pg_sys::BulkInsertState {
+    // SAFETY: in every version, BulkInsertStateData starts with its own ring.
+    unsafe {
+        let state = pg_sys::GetBulkInsertState();
+        pg_sys::FreeAccessStrategy(state.cast::<pg_sys::BufferAccessStrategy>().replace(ring));
+        state
     }
 }
 

@@ -3,16 +3,20 @@
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, Datum, ExprState, Node, Oid};
+use rustc_hash::FxHashMap;
 
 use super::list::make_node;
 use super::locks::Strength;
 use super::relation::Relation;
 use super::session::{in_memory, with_settings};
-use super::tuples::{self, attribute};
-use super::{catch, text};
+use super::tuples::{self, Former, attribute};
+use super::{catch, compat, text};
 use crate::dialect::{DataType, Field, Type};
 use crate::error::{Error, Result, SqlState};
 use crate::wire::{Batch, Rows};
+
+/// Freeing the steps' memory costs as much as a step.
+const ROWS_PER_RESET: usize = 16;
 
 /// Where a column of the result comes from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -158,6 +162,55 @@ struct Step {
     receive: Option<Receive>,
     /// The cast or the default, or null.
     expression: *mut ExprState,
+    /// For an enum that arrives as text, the labels that have been looked up.
+    labels: Option<FxHashMap<Box<[u8]>, Datum>>,
+}
+
+impl Step {
+    fn computes(&self) -> bool {
+        self.receive.is_some() || !self.expression.is_null()
+    }
+
+    fn unchanged_field(&self) -> Option<usize> {
+        self.field.filter(|_| !self.computes())
+    }
+
+    /// # Safety
+    /// `value` has the type that the step was made for.
+    #[inline]
+    unsafe fn apply(
+        &mut self,
+        mut value: Option<Datum>,
+        context: *mut pg_sys::ExprContext,
+    ) -> Result<Option<Datum>> {
+        // SAFETY: as the caller promises. An enum's value is an OID, which points to no memory.
+        unsafe {
+            if let (Some(receive), Some(packed)) = (&mut self.receive, value) {
+                value = Some(receive.call(packed)?);
+            }
+            if self.expression.is_null() {
+                return Ok(value);
+            }
+            let evaluate = || {
+                let mut is_null = value.is_none();
+                (*context).caseValue_datum = value.unwrap_or(Datum::null());
+                (*context).caseValue_isNull = is_null;
+                let result = pg_sys::ExecEvalExpr(self.expression, context, &mut is_null);
+                (!is_null).then_some(result)
+            };
+            let text = value.map(|value| value.cast_mut_ptr::<pg_sys::varlena>());
+            let Some((labels, text)) = self.labels.as_mut().zip(text) else {
+                return Ok(evaluate());
+            };
+            let label = pgrx::varlena_to_byte_slice(text);
+            if let Some(known) = labels.get(label) {
+                return Ok(Some(*known));
+            }
+            let found = evaluate();
+            labels.extend(found.map(|found| (label.into(), found)));
+            Ok(found)
+        }
+    }
 }
 
 /// Rows in another shape.
@@ -168,7 +221,7 @@ pub struct Converted<'a> {
     secrets: Vec<bool>,
     steps: Vec<Step>,
     from: pg_sys::TupleDesc,
-    to: pg_sys::TupleDesc,
+    former: Former,
     context: *mut pg_sys::ExprContext,
     /// Whether the tuples already are as wanted.
     unchanged: bool,
@@ -183,9 +236,7 @@ impl<'a> Converted<'a> {
             Self::step(&*rows, output).map_err(|error| in_column(error, &output.field.name))
         };
         let steps = outputs.iter().map(step).collect::<Result<Vec<_>>>()?;
-        let is_plain = |(index, step): (usize, &Step)| {
-            step.field == Some(index) && step.receive.is_none() && step.expression.is_null()
-        };
+        let is_plain = |(index, step): (usize, &Step)| step.unchanged_field() == Some(index);
         let parses = |output: &Output| matches!(output.input, Input::Field(index) if rows.fields()[index].data_type.is_string() && !output.field.data_type.is_string());
         let mut stored = rows.fields().to_vec();
         for (_, field) in stored.iter_mut().enumerate().filter(|(index, _)| rows.is_packed(*index))
@@ -201,7 +252,8 @@ impl<'a> Converted<'a> {
                 .find_map(|output| output.search_path.clone().filter(|_| parses(output))),
             secrets: outputs.iter().map(|output| output.secret).collect(),
             from: tuples::descriptor(&stored),
-            to: tuples::descriptor(&fields),
+            // SAFETY: the descriptor lasts as long as the current memory context.
+            former: unsafe { Former::new(tuples::descriptor(&fields), true) },
             // SAFETY: allocates in the current memory context.
             context: unsafe { pg_sys::CreateStandaloneExprContext() },
             input: Batch::default(),
@@ -242,11 +294,16 @@ impl<'a> Converted<'a> {
                 )
             }
         };
-        // SAFETY: both take null, and return null for it.
-        let expression = unsafe {
-            pg_sys::ExecInitExpr(pg_sys::expression_planner(expression.cast()), null_mut())
-        };
-        Ok(Step { field, receive, expression })
+        let is_text = field.is_some_and(|at| rows.fields()[at].data_type.oid == Type::TEXT.oid());
+        // SAFETY: the planner and the executor take null, and return null for it.
+        unsafe {
+            let reads_labels = is_text
+                && pg_sys::type_is_enum(to.oid.into())
+                && pgrx::is_a(expression, pg_sys::NodeTag::T_CoerceViaIO);
+            let planned = pg_sys::expression_planner(expression.cast());
+            let expression = pg_sys::ExecInitExpr(planned, null_mut());
+            Ok(Step { field, receive, expression, labels: reads_labels.then(FxHashMap::default) })
+        }
     }
 
     /// Leaves in `column` the index of the column that it is working on.
@@ -255,38 +312,39 @@ impl<'a> Converted<'a> {
         let (mut given, mut given_nulls) = (vec![Datum::null(); width], vec![true; width]);
         let (mut values, mut nulls) =
             (vec![Datum::null(); self.steps.len()], vec![true; self.steps.len()]);
-        // SAFETY: the input's tuples have the shape `from`, each step gives a value of its column
-        // in `to`, and what they allocate is freed only after the row is in `batch`.
+        let steps = || self.steps.iter().enumerate();
+        let moved: Vec<(usize, usize)> =
+            steps().filter_map(|(index, step)| Some((index, step.unchanged_field()?))).collect();
+        let computed: Vec<usize> =
+            steps().filter(|(_, step)| step.computes()).map(|(index, _)| index).collect();
+        // SAFETY: the input's tuples have the shape `from`, each step gives a value of its own
+        // column, and what they allocate is freed only after the row is in `batch`.
         unsafe {
             let memory = (*self.context).ecxt_per_tuple_memory;
             in_memory(memory, || {
                 for row in 0..self.input.len() {
-                    pg_sys::heap_deform_tuple(
+                    compat::heap_deform_tuple(
                         &mut tuples::heap_tuple(&mut self.input, row),
                         self.from,
                         given.as_mut_ptr(),
                         given_nulls.as_mut_ptr(),
                     );
-                    for (index, step) in self.steps.iter_mut().enumerate() {
+                    for &(index, field) in &moved {
+                        (values[index], nulls[index]) = (given[field], given_nulls[field]);
+                    }
+                    for &index in &computed {
                         *column = Some(index);
-                        let (mut value, mut is_null) =
-                            step.field.map_or((Datum::null(), true), |field| {
-                                (given[field], given_nulls[field])
-                            });
-                        if let (Some(receive), false) = (&mut step.receive, is_null) {
-                            value = receive.call(value)?;
-                        }
-                        if !step.expression.is_null() {
-                            (*self.context).caseValue_datum = value;
-                            (*self.context).caseValue_isNull = is_null;
-                            value =
-                                pg_sys::ExecEvalExpr(step.expression, self.context, &mut is_null);
-                        }
-                        (values[index], nulls[index]) = (value, is_null);
+                        let step = &mut self.steps[index];
+                        let field = step.field.filter(|field| !given_nulls[*field]);
+                        let value = step.apply(field.map(|field| given[field]), self.context)?;
+                        (values[index], nulls[index]) =
+                            (value.unwrap_or(Datum::null()), value.is_none());
                     }
                     *column = None;
-                    tuples::push_row(batch, self.to, values.as_mut_ptr(), nulls.as_mut_ptr());
-                    pg_sys::MemoryContextReset(memory);
+                    self.former.push(batch, &values, &nulls)?;
+                    if row % ROWS_PER_RESET == 0 {
+                        pg_sys::MemoryContextReset(memory);
+                    }
                 }
                 Ok(())
             })

@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, DestReceiver, MemoryContext, TupleTableSlot};
 
 use super::error::at_border;
 use super::session::{in_memory, new_memory};
-use super::tuples::{self, Spool};
+use super::tuples::{self, Former, Spool};
 use super::{compat, list, text};
 use crate::dialect::Field;
 use crate::error::{Error, Result, SqlState};
@@ -101,20 +101,20 @@ pub struct Cursor {
 }
 
 #[repr(C)]
-struct Receiver<'a> {
+struct Receiver<F> {
     base: DestReceiver,
     /// Returns whether it wants another row.
-    take: &'a mut dyn FnMut(*mut TupleTableSlot) -> Result<bool>,
+    take: F,
     scratch: MemoryContext,
     paused: bool,
 }
 
-unsafe extern "C-unwind" fn receive(
+unsafe extern "C-unwind" fn receive<F: FnMut(*mut TupleTableSlot) -> Result<bool>>(
     slot: *mut TupleTableSlot,
     receiver: *mut DestReceiver,
 ) -> bool {
     // SAFETY: `fetch` passes a `Receiver`, which starts with its DestReceiver.
-    let receiver = unsafe { &mut *receiver.cast::<Receiver<'_>>() };
+    let receiver = unsafe { &mut *receiver.cast::<Receiver<F>>() };
     receiver.paused = !at_border(|| in_memory(receiver.scratch, || (receiver.take)(slot)));
     !receiver.paused
 }
@@ -124,18 +124,18 @@ unsafe extern "C-unwind" fn no_shutdown(_: *mut DestReceiver) {}
 
 impl Cursor {
     /// Passes rows to `take` until it returns false or they end.
-    pub(super) fn fetch(&mut self, mut take: impl FnMut(*mut TupleTableSlot) -> Result<bool>) {
+    pub(super) fn fetch<F: FnMut(*mut TupleTableSlot) -> Result<bool>>(&mut self, take: F) {
         if self.query.is_null() {
             return;
         }
         let base = DestReceiver {
-            receiveSlot: Some(receive),
+            receiveSlot: Some(receive::<F>),
             rStartup: Some(no_startup),
             rShutdown: Some(no_shutdown),
             rDestroy: Some(no_shutdown),
             mydest: pg_sys::CommandDest::DestNone,
         };
-        let mut receiver = Receiver { base, take: &mut take, scratch: self.scratch, paused: false };
+        let mut receiver = Receiver { base, take, scratch: self.scratch, paused: false };
         // SAFETY: as PortalRunSelect does it. The receiver is used only during the run.
         unsafe {
             (*self.query).dest = (&raw mut receiver).cast();
@@ -153,16 +153,12 @@ impl Cursor {
     /// Adds up to a batch's worth of rows to `batch`. Returns whether any came.
     pub fn fill(&mut self, batch: &mut Batch) -> bool {
         let (before, limit) = (batch.len(), batch.byte_count() + Batch::TARGET_BYTES);
+        let mut former = None;
         self.fetch(|slot| {
-            // SAFETY: the executor's slot holds a row of its descriptor.
+            // SAFETY: the executor's slot holds a row of its descriptor, which lasts for the run.
             unsafe {
-                pg_sys::slot_getallattrs(slot);
-                tuples::push_row(
-                    batch,
-                    (*slot).tts_tupleDescriptor,
-                    (*slot).tts_values,
-                    (*slot).tts_isnull,
-                );
+                let new = || Former::new((*slot).tts_tupleDescriptor, true);
+                former.get_or_insert_with(new).push_slot(batch, slot)?;
             }
             Ok(batch.byte_count() < limit)
         });

@@ -4,7 +4,8 @@ use pgrx::pg_sys::{self, Datum, TupleTableSlot};
 
 use super::cursor::{Cursor, Query};
 use super::function::{Call, Generator, Raw};
-use super::tuples::{self, attribute, tuple_bytes};
+use super::session;
+use super::tuples::{self, Former, tuple_bytes};
 use crate::dialect::DataType;
 use crate::error::{Error, Result, SqlState};
 use crate::wire::Batch;
@@ -25,6 +26,7 @@ pub fn next_packet(call: &Call, order: impl FnOnce() -> Result<Order>) -> Result
 struct Export {
     cursor: Cursor,
     layout: Layout,
+    accepts_lz4: bool,
     packet: Vec<u8>,
     /// Whether a packet has been full.
     is_large: bool,
@@ -43,21 +45,27 @@ impl Export {
                 "the query's types are not those that were asked for",
             ));
         }
-        let layout =
-            Layout::new(types.into_iter().map(tuples::storage).collect(), order.accepts_lz4);
-        Ok(Self { cursor: query.open(), layout, packet: Vec::new(), is_large: false })
+        // A build without lz4 has no such values to look for.
+        let accepts_lz4 = order.accepts_lz4 || !session::has_lz4();
+        let layout = Layout::new(types.into_iter().map(tuples::storage).collect(), accepts_lz4);
+        Ok(Self { cursor: query.open(), layout, accepts_lz4, packet: Vec::new(), is_large: false })
     }
 }
 
 impl Generator for Export {
     fn next(&mut self) -> Result<Option<Datum>> {
-        let Self { cursor, layout, packet, is_large } = self;
+        let Self { cursor, layout, accepts_lz4, packet, is_large } = self;
         packet.clear();
+        let (mut former, mut formed) = (None, Batch::default());
         cursor.fetch(|slot| {
             // SAFETY: the executor's slot holds a row of the query's types.
             let packed = unsafe {
-                stored_tuple(slot).is_some_and(|tuple| layout.pack(tuple, packet))
-                    || layout.pack(self_contained(slot, layout), packet)
+                stored_tuple(slot).is_some_and(|tuple| layout.pack(tuple, packet)) || {
+                    let new = || Former::new((*slot).tts_tupleDescriptor, *accepts_lz4);
+                    formed.clear();
+                    former.get_or_insert_with(new).push_slot(&mut formed, slot)?;
+                    layout.pack(formed.tuple_mut(0), packet)
+                }
             };
             if packed {
                 Ok(packet.len() < Batch::TARGET_BYTES)
@@ -105,42 +113,5 @@ unsafe fn stored_tuple<'a>(slot: *mut TupleTableSlot) -> Option<&'a [u8]> {
             _mm_prefetch::<_MM_HINT_T0>(bytes.as_ptr().wrapping_sub(line * 64).cast());
         }
         Some(bytes)
-    }
-}
-
-/// A new tuple with every value in line, and still compressed where the receiver can read that.
-///
-/// # Safety
-/// `slot` holds a row.
-unsafe fn self_contained<'a>(slot: *mut TupleTableSlot, layout: &Layout) -> &'a [u8] {
-    // SAFETY: only values of variable length are read as varlenas, by their first bytes.
-    unsafe {
-        pg_sys::slot_getallattrs(slot);
-        let descriptor = (*slot).tts_tupleDescriptor;
-        let count = (*descriptor).natts as usize;
-        let mut values =
-            std::borrow::Cow::Borrowed(std::slice::from_raw_parts((*slot).tts_values, count));
-        for index in (0..count).filter(|index| {
-            attribute(descriptor, *index).attlen == -1 && !*(*slot).tts_isnull.add(*index)
-        }) {
-            let mut value = values[index].cast_mut_ptr::<pg_sys::varlena>();
-            if pgrx::varatt_is_1b_e(value) {
-                value = pg_sys::detoast_external_attr(value);
-            }
-            let is_compressed = value.cast::<u8>().read() & 3 == 2;
-            if is_compressed
-                && !layout.accepts_compression(value.cast::<u32>().add(1).read_unaligned() >> 30)
-            {
-                value = pg_sys::detoast_attr(value);
-            }
-            if values[index] != Datum::from(value) {
-                values.to_mut()[index] = value.into();
-            }
-        }
-        tuple_bytes(pg_sys::heap_form_tuple(
-            descriptor,
-            values.as_ptr().cast_mut(),
-            (*slot).tts_isnull,
-        ))
     }
 }

@@ -2,13 +2,17 @@
 
 use std::ffi::CStr;
 
-use pgrx::pg_sys::{self, Datum, HeapTupleData, Oid, TupleDesc};
+use pgrx::pg_sys::{self, Datum, HeapTupleData, Oid, TupleDesc, TupleTableSlot};
 
 pub(super) use super::compat::attribute;
 use super::session::in_memory;
-use super::text;
+use super::{compat, text};
 use crate::dialect::{DataType, Field};
+use crate::error::{Error, Result, SqlState};
 use crate::wire::{Batch, Storage};
+
+/// What PostgreSQL can allocate, less room for a tuple's header.
+const LONGEST_ROW: usize = (1 << 30) - 1024;
 
 pub fn storage(data_type: DataType) -> Storage {
     let (mut length, mut by_value, mut align) = (0, false, 0);
@@ -94,24 +98,105 @@ pub(super) unsafe fn tuple_bytes<'a>(tuple: pg_sys::HeapTuple) -> &'a [u8] {
     unsafe { std::slice::from_raw_parts((*tuple).t_data.cast(), (*tuple).t_len as usize) }
 }
 
-/// Adds a row to `batch`, using the current memory context on the way.
+/// Makes tuples of values, straight in a batch.
+pub(super) struct Former {
+    descriptor: TupleDesc,
+    /// The columns whose values carry their own length.
+    variable: Vec<usize>,
+    keeps_lz4: bool,
+    values: Vec<Datum>,
+}
+
+impl Former {
+    /// # Safety
+    /// `descriptor` outlasts it.
+    pub unsafe fn new(descriptor: TupleDesc, keeps_lz4: bool) -> Self {
+        // SAFETY: within the descriptor's columns.
+        let variable = unsafe {
+            let columns = 0..(*descriptor).natts as usize;
+            columns.filter(|at| attribute(descriptor, *at).attlen == -1).collect()
+        };
+        Self { descriptor, variable, keeps_lz4, values: Vec::new() }
+    }
+
+    /// Adds the row in `slot`.
+    ///
+    /// # Safety
+    /// `slot` holds a row of the descriptor.
+    #[inline]
+    pub unsafe fn push_slot(&mut self, batch: &mut Batch, slot: *mut TupleTableSlot) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            let count = (*self.descriptor).natts as usize;
+            if ((*slot).tts_nvalid as usize) < count {
+                pg_sys::slot_getallattrs(slot);
+            }
+            let values = std::slice::from_raw_parts((*slot).tts_values, count);
+            self.push(batch, values, std::slice::from_raw_parts((*slot).tts_isnull, count))
+        }
+    }
+
+    /// Adds a row with every value in line, since one that is not could be gone before the batch is
+    /// used. It allocates in the current memory context.
+    ///
+    /// # Safety
+    /// `values` and `nulls` are a row of the descriptor.
+    #[inline]
+    pub unsafe fn push(
+        &mut self,
+        batch: &mut Batch,
+        values: &[Datum],
+        nulls: &[bool],
+    ) -> Result<()> {
+        self.values.clear();
+        // SAFETY: only values of variable length are read as varlenas. The data is measured before
+        // it is written, and the values stay as they are.
+        unsafe {
+            for at in self.variable.iter().copied().filter(|at| !nulls[*at]) {
+                let value = in_line(values[at].cast_mut_ptr(), self.keeps_lz4).into();
+                if value != values[at] {
+                    if self.values.is_empty() {
+                        self.values.extend_from_slice(values);
+                    }
+                    self.values[at] = value;
+                }
+            }
+            let values = if self.values.is_empty() { values } else { &self.values };
+            let (of, count, has_null) = (self.descriptor, values.len(), nulls.contains(&true));
+            let (values, nulls) = (values.as_ptr(), nulls.as_ptr());
+            let length = compat::heap_compute_data_size(of, values, nulls);
+            if length > LONGEST_ROW {
+                return Err(Error::new(SqlState::LIMIT_EXCEEDED, "a row is larger than 1 GB"));
+            }
+            batch.push_with(count, has_null, length, |present, data| {
+                let present = if has_null { present.as_mut_ptr() } else { std::ptr::null_mut() };
+                let (data, mut flags) = (data.as_mut_ptr(), 0);
+                compat::heap_fill_tuple(of, values, nulls, data, length, &mut flags, present);
+                flags
+            });
+        }
+        Ok(())
+    }
+}
+
+/// The value itself for a pointer to it, still compressed if that can be read.
 ///
 /// # Safety
-/// `values` and `nulls` are a row of `descriptor`.
-pub(super) unsafe fn push_row(
-    batch: &mut Batch,
-    descriptor: TupleDesc,
-    values: *mut Datum,
-    nulls: *mut bool,
-) {
-    // SAFETY: as the caller promises. A value kept out of line could be gone before the batch is used.
+/// `value` is valid.
+#[inline]
+unsafe fn in_line(mut value: *mut pg_sys::varlena, keeps_lz4: bool) -> *mut pg_sys::varlena {
+    // SAFETY: a varlena's first byte tells its form. A compressed one names its method in the two
+    // highest bits of its second word.
     unsafe {
-        let mut tuple = pg_sys::heap_form_tuple(descriptor, values, nulls);
-        if u32::from((*(*tuple).t_data).t_infomask) & pg_sys::HEAP_HASEXTERNAL != 0 {
-            tuple = super::compat::toast_flatten_tuple(tuple, descriptor);
+        if pgrx::varatt_is_1b_e(value) {
+            value = pg_sys::detoast_external_attr(value);
         }
-        batch.push_tuple(tuple_bytes(tuple));
+        let is_compressed = value.cast::<u8>().read() & 3 == 2;
+        if !keeps_lz4 && is_compressed && value.cast::<u32>().add(1).read_unaligned() >> 30 != 0 {
+            value = pg_sys::detoast_attr(value);
+        }
     }
+    value
 }
 
 /// Rows that SQL can read under the name `Spool::NAME`.

@@ -21,6 +21,7 @@ const DATA_OFFSET_AT: usize = 22;
 const BITMAP_AT: usize = 23;
 const HAS_NULL: u16 = 1;
 const HAS_VARIABLE_WIDTH: u16 = 2;
+const HAS_EXTERNAL: u16 = 4;
 const TUPLE_ALIGN: usize = 8;
 
 /// The longest value, header included, that has a one-byte header and no alignment.
@@ -60,11 +61,30 @@ impl Batch {
         &mut self.bytes[self.rows[row].clone()]
     }
 
-    /// Adds a tuple that PostgreSQL has formed.
+    /// Adds a tuple of another batch.
     pub fn push_tuple(&mut self, tuple: &[u8]) {
         self.align(TUPLE_ALIGN);
         self.rows.push(self.bytes.len()..self.bytes.len() + tuple.len());
         self.bytes.extend_from_slice(tuple);
+    }
+
+    /// Adds a tuple with `length` bytes of data. `fill` gets the zeroed NULL bitmap, which is empty
+    /// unless the row `has_null`, and the zeroed data. It returns the header's flags.
+    #[inline]
+    pub fn push_with(
+        &mut self,
+        columns: usize,
+        has_null: bool,
+        length: usize,
+        fill: impl FnOnce(&mut [u8], &mut [u8]) -> u16,
+    ) {
+        let bitmap_bytes = if has_null { columns.div_ceil(8) } else { 0 };
+        let start = self.bytes.len().next_multiple_of(TUPLE_ALIGN);
+        self.bytes.resize(start + header_length(bitmap_bytes) + length, 0);
+        let (header, data) = self.bytes[start..].split_at_mut(header_length(bitmap_bytes));
+        let flags = fill(&mut header[BITMAP_AT..BITMAP_AT + bitmap_bytes], data);
+        describe(header, columns, flags);
+        self.rows.push(start..self.bytes.len());
     }
 
     #[inline]
@@ -78,8 +98,10 @@ impl Batch {
     /// Leaves room for the longest header that `columns` can need, and returns where the data starts.
     #[inline]
     pub(super) fn begin_row(&mut self, columns: usize) -> usize {
-        let data =
-            self.bytes.len().next_multiple_of(TUPLE_ALIGN) + header_length(columns.div_ceil(8));
+        let start = self.bytes.len().next_multiple_of(TUPLE_ALIGN);
+        let data = start + header_length(columns.div_ceil(8));
+        // As in `align`, and enough for 72 columns.
+        self.bytes.extend_from_slice(&[0; 40]);
         self.bytes.resize(data, 0);
         data
     }
@@ -156,14 +178,19 @@ impl Batch {
         let flags = if present.is_empty() { 0 } else { HAS_NULL }
             | if variable_width { HAS_VARIABLE_WIDTH } else { 0 };
         let header = &mut self.bytes[data - length..data];
-        header[COLUMN_COUNT_AT..FLAGS_AT].copy_from_slice(&(columns as u16).to_le_bytes());
-        header[FLAGS_AT..DATA_OFFSET_AT].copy_from_slice(&flags.to_le_bytes());
-        header[DATA_OFFSET_AT] = length as u8;
+        describe(header, columns, flags);
         if !present.is_empty() {
             header[BITMAP_AT..BITMAP_AT + present.len()].copy_from_slice(present);
         }
         self.rows.push(data - length..self.bytes.len());
     }
+}
+
+#[inline]
+fn describe(header: &mut [u8], columns: usize, flags: u16) {
+    header[COLUMN_COUNT_AT..FLAGS_AT].copy_from_slice(&(columns as u16).to_le_bytes());
+    header[FLAGS_AT..DATA_OFFSET_AT].copy_from_slice(&flags.to_le_bytes());
+    header[DATA_OFFSET_AT] = header.len() as u8;
 }
 
 #[inline]
@@ -181,13 +208,16 @@ fn header_length(bitmap_bytes: usize) -> usize {
     (BITMAP_AT + bitmap_bytes).next_multiple_of(TUPLE_ALIGN)
 }
 
-/// Splits a tuple into its NULL bitmap, empty when it has no NULL, and its data.
+/// Splits a tuple into its NULL bitmap, empty when it has no NULL, and its data. `None` unless it
+/// has all `columns`, each in line.
 #[inline]
 pub fn split_tuple(tuple: &[u8], columns: usize) -> Option<(&[u8], &[u8])> {
     let header = tuple.first_chunk::<BITMAP_AT>()?;
     let word = |at: usize| u16::from_le_bytes([header[at], header[at + 1]]);
     const COLUMN_COUNT_MASK: u16 = 0x07ff;
-    if usize::from(word(COLUMN_COUNT_AT) & COLUMN_COUNT_MASK) != columns {
+    if usize::from(word(COLUMN_COUNT_AT) & COLUMN_COUNT_MASK) != columns
+        || word(FLAGS_AT) & HAS_EXTERNAL != 0
+    {
         return None;
     }
     let bitmap_bytes = if word(FLAGS_AT) & HAS_NULL == 0 { 0 } else { columns.div_ceil(8) };

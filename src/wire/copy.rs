@@ -181,27 +181,25 @@ pub(super) fn next_field<'a>(reader: &mut Reader<'a>) -> Result<Option<&'a [u8]>
 /// Decodes whole rows, without the stream's header and trailer.
 pub fn decode(codecs: &[Codec], chunk: &[u8], batch: &mut Batch) -> Result<(), Damaged> {
     let variable_width = codecs.iter().any(Codec::has_variable_width);
-    let mut all_present = vec![0_u8; codecs.len().div_ceil(8)];
-    (0..codecs.len()).for_each(|index| all_present[index / 8] |= 1 << (index % 8));
-    let mut present = all_present.clone();
-
+    let mut present = vec![0_u8; codecs.len().div_ceil(8)];
     let mut reader = Reader(chunk);
     while !reader.0.is_empty() {
         expect_row(&mut reader, codecs.len())?;
         let start = batch.begin_row(codecs.len());
         let mut has_null = false;
-        for (index, codec) in codecs.iter().enumerate() {
-            if let Some(field) = next_field(&mut reader)? {
-                codec.decode(field, batch)?;
-            } else {
-                present[index / 8] &= !(1 << (index % 8));
-                has_null = true;
+        for (codecs, present) in codecs.chunks(8).zip(&mut present) {
+            let mut bits = 0;
+            for (bit, codec) in codecs.iter().enumerate() {
+                if let Some(field) = next_field(&mut reader)? {
+                    codec.decode(field, batch)?;
+                    bits |= 1 << bit;
+                } else {
+                    has_null = true;
+                }
             }
+            *present = bits;
         }
         batch.end_row(start, codecs.len(), if has_null { &present } else { &[] }, variable_width);
-        if has_null {
-            present.copy_from_slice(&all_present);
-        }
     }
     Ok(())
 }

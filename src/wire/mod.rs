@@ -9,6 +9,7 @@ pub mod jsonv2;
 pub mod merge;
 pub mod native;
 mod numeric;
+pub mod pglz;
 #[cfg(test)]
 mod tests;
 

@@ -3,6 +3,8 @@
 //! A packet is its rows and then their CRC-32. A row is a little-endian `u32` (the data's length,
 //! shifted left by one, plus one if a NULL bitmap follows), that bitmap, and the data.
 
+use std::num::NonZeroU8;
+
 use super::batch::split_tuple;
 use super::{Batch, Damaged, Reader, Storage, copy};
 
@@ -26,29 +28,32 @@ impl Layout {
     /// Whether `data` is exactly these columns, with no TOAST pointer and no foreign compression.
     #[inline]
     fn holds(&self, present: &[u8], data: &[u8]) -> bool {
-        let mut at = 0;
-        for (index, column) in self.columns.iter().enumerate() {
-            if present.get(index / 8).is_some_and(|bits| bits & 1 << (index % 8) == 0) {
-                continue;
-            }
-            let mask = usize::from(column.align) - 1;
-            let aligned = (at + mask) & !mask;
-            at = match (column.length, data.get(at)) {
-                (Some(length), _) => aligned + usize::from(length),
-                (None, Some(&first)) if first & 1 == 1 && first != 1 => {
-                    at + usize::from(first >> 1)
-                }
-                // Padding is zero, which is how PostgreSQL tells it from a short header.
-                (None, Some(&first)) if first == 0 || aligned == at => {
-                    match data.get(aligned..).and_then(|value| self.long_value_length(value)) {
-                        Some(length) => aligned + length,
-                        None => return false,
-                    }
-                }
-                (None, _) => return false,
-            };
+        let end = if present.is_empty() {
+            self.columns.iter().try_fold(0, |at, column| self.end_of(column, data, at))
+        } else {
+            set_bits(present)
+                .map_while(|index| self.columns.get(index))
+                .try_fold(0, |at, column| self.end_of(column, data, at))
+        };
+        end == Some(data.len())
+    }
+
+    /// Where a column's value ends, if the one before it has ended `at`.
+    #[inline(always)]
+    fn end_of(&self, column: &Storage, data: &[u8], at: usize) -> Option<usize> {
+        let mask = usize::from(column.align) - 1;
+        let aligned = (at + mask) & !mask;
+        if let Some(length) = column.length {
+            return Some(aligned + usize::from(length));
         }
-        at == data.len()
+        match *data.get(at)? {
+            first if first & 1 == 1 && first != 1 => Some(at + usize::from(first >> 1)),
+            // Padding is zero, which is how PostgreSQL tells it from a short header.
+            first if first == 0 || aligned == at => {
+                Some(aligned + self.long_value_length(data.get(aligned..)?)?)
+            }
+            _ => None,
+        }
     }
 
     fn long_value_length(&self, value: &[u8]) -> Option<usize> {
@@ -63,7 +68,7 @@ impl Layout {
     }
 
     /// `method` is a ToastCompressionId.
-    pub fn accepts_compression(&self, method: u32) -> bool {
+    fn accepts_compression(&self, method: u32) -> bool {
         method == 0 || method == 1 && self.accepts_lz4
     }
 
@@ -71,7 +76,8 @@ impl Layout {
     #[inline]
     pub fn pack(&self, tuple: &[u8], packet: &mut Vec<u8>) -> bool {
         let Some((present, data)) = split_tuple(tuple, self.columns.len()) else { return false };
-        if !self.holds(present, data) {
+        // The receiver checks each row in any case.
+        if !self.accepts_lz4 && !self.holds(present, data) {
             return false;
         }
         packet.extend_from_slice(
@@ -114,6 +120,17 @@ impl Layout {
         }
         Ok(())
     }
+}
+
+/// The places of a bitmap's ones, in order.
+#[inline]
+fn set_bits(bitmap: &[u8]) -> impl Iterator<Item = usize> {
+    bitmap.iter().enumerate().flat_map(|(byte, bits)| {
+        let rests = std::iter::successors(NonZeroU8::new(*bits), |rest| {
+            NonZeroU8::new(rest.get() & (rest.get() - 1))
+        });
+        rests.map(move |rest| byte * 8 + rest.trailing_zeros() as usize)
+    })
 }
 
 /// Ends a packet.

@@ -61,4 +61,6 @@ pub struct Greeting {
     pub version_text: String,
     pub encoding: String,
     pub is_this_database: bool,
+    /// How long the greeting itself took.
+    pub round_trip: std::time::Duration,
 }

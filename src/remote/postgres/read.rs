@@ -1,6 +1,7 @@
 //! A SELECT on another server as a stream of rows, by either transport.
 
 use std::borrow::BorrowMut;
+use std::time::Duration;
 
 use super::survey::Size;
 use super::{RemoteTable, Session, Statement};
@@ -19,7 +20,9 @@ const LEAST_BYTES_TO_SPLIT: u64 = 32 << 20;
 const LEAST_BYTES_TO_SPLIT_ON_REQUEST: u64 = 256 << 10;
 const MOST_DEFAULT_STREAMS: u32 = 4;
 /// More pieces than streams, so that one dense range does not keep the others waiting.
-const PIECES_PER_STREAM: u64 = 4;
+const MOST_PIECES_PER_STREAM: u64 = 4;
+/// A stream idles for two round trips before each piece, so a piece is to last for several more.
+const PIECE_BYTES_PER_MICROSECOND_OF_DELAY: u64 = 3000;
 /// Before this version, a range of pages is read by scanning them all.
 const PAGE_RANGES_SINCE: u32 = 14;
 
@@ -77,7 +80,7 @@ impl<S: BorrowMut<Session>> RemoteRows<S> {
             .map_or(1, |size| stream_count(size, session.connection.streams(), worth_splitting));
         let pieces = match size {
             Some(size) if streams > 1 => {
-                page_ranges(size.pages, u64::from(streams) * PIECES_PER_STREAM)
+                page_ranges(size.pages, piece_count(size, streams, session.round_trip()))
                     .iter()
                     .map(|range| statement(Some(range)))
                     .collect()
@@ -120,6 +123,12 @@ fn stream_count(size: Size, requested: Option<u32>, worth_splitting: bool) -> u3
         }
         _ => 1,
     }
+}
+
+fn piece_count(size: Size, streams: u32, round_trip: Duration) -> u64 {
+    let least_bytes = (round_trip.as_micros() as u64).max(1) * PIECE_BYTES_PER_MICROSECOND_OF_DELAY;
+    let streams = u64::from(streams);
+    (size.bytes / least_bytes).clamp(streams, streams * MOST_PIECES_PER_STREAM)
 }
 
 /// Conditions that share out all pages. The last has no end, so no page can be missed.

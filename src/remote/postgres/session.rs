@@ -73,6 +73,10 @@ impl Session {
         &self.greeting.encoding
     }
 
+    pub(super) fn round_trip(&self) -> Duration {
+        self.greeting.round_trip
+    }
+
     pub(super) fn major_version(&self) -> u32 {
         self.greeting.version_number / 10_000
     }
@@ -167,6 +171,14 @@ impl Session {
         self.ask(Request::Run(statement))
     }
 
+    /// Runs one of dsgate's own queries within the transaction, whatever path users' SQL has.
+    pub(super) fn run_catalog(&mut self, query: &str) -> Result<Vec<String>> {
+        let path = self.path_sql();
+        self.run(Statement::Script(format!(
+            "SET LOCAL search_path = {CATALOG_PATH}; {query}; {path}"
+        )))
+    }
+
     /// As `run`, with `meanwhile` running here. A query that `takes_long` has no default time limit.
     pub fn run_during<T>(
         &mut self,
@@ -235,19 +247,24 @@ impl Session {
 
     /// Why the other side's tuples could not be used here, whatever it has installed.
     pub fn native_obstacle(&self) -> Option<&'static str> {
-        fn platform(version: &str) -> Option<(&str, bool)> {
-            Some((version.split_once(" on ")?.1.split('-').next()?, version.ends_with("64-bit")))
-        }
-        let here = session::version_text().to_string_lossy();
         if self.connection.transport() == Some(Transport::Copy) {
             Some("The server's option transport is 'copy'.")
         } else if !self.connection.owned_by_superuser {
             Some("The foreign server is not owned by a superuser.")
         } else if self.major_version() != session::MAJOR_VERSION {
             Some("The major versions differ.")
-        } else if platform(&here)
-            .is_none_or(|own| platform(&self.greeting.version_text) != Some(own))
-        {
+        } else {
+            self.difference_in_bytes()
+        }
+    }
+
+    /// Why the same value could be other bytes in that server's memory.
+    pub fn difference_in_bytes(&self) -> Option<&'static str> {
+        fn platform(version: &str) -> Option<(&str, bool)> {
+            Some((version.split_once(" on ")?.1.split('-').next()?, version.ends_with("64-bit")))
+        }
+        let here = session::version_text().to_string_lossy();
+        if platform(&here).is_none_or(|own| platform(&self.greeting.version_text) != Some(own)) {
             Some("The processor architectures differ.")
         } else if session::setting("server_encoding").as_ref() != Some(&self.greeting.encoding) {
             Some("The databases' encodings differ.")

@@ -4,15 +4,13 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::{Session, Statement};
-use crate::catalog::tables::{
-    COLUMN_DETAILS_QUERY, COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY,
-};
 use crate::dialect::{
     CATALOG_PATH, Fragment, TableName, TableRef, literal, loose_pattern, user_path,
 };
 use crate::error::{Error, Result, SqlState};
 use crate::gate::structure::{Column, describe_columns};
 use crate::pg::progress::Amount;
+use crate::schema::{COLUMN_DETAILS_QUERY, COLUMNS_QUERY, Kind, Named, TABLES_NAMED_QUERY};
 
 pub(super) const SURVEY_QUERY: &str = include_str!("../../../sql/queries/survey.sql");
 
@@ -146,11 +144,7 @@ impl RemoteTable {
         let rows = std::iter::from_fn(|| values.next_if(|value| value.starts_with('[')));
         let rows = rows.map(|row| parse(Some(row))).collect::<Result<_>>()?;
         let columns = describe_columns(rows, || {
-            let query = filled(COLUMN_DETAILS_QUERY, &oid);
-            let script = format!(
-                "SET LOCAL search_path = {CATALOG_PATH}; {query}; SET LOCAL search_path = {path}"
-            );
-            parse(session.run(Statement::Script(script))?.first())
+            parse(session.run_catalog(&filled(COLUMN_DETAILS_QUERY, &oid))?.first())
         })?;
         let has_rows = values.next().is_some_and(|value| value == "t");
         Ok(Self { has_rows, ..Self::new(name, only, columns, &facts, locked) })

@@ -4,13 +4,9 @@ use serde::de::DeserializeOwned;
 
 use super::survey::{Facts, SURVEY_QUERY, begin_locked, filled, from_sql, parse};
 use super::{RemoteTable, Session, Statement};
-use crate::catalog::listing::{LISTING_QUERY, Listed, columns_sql, described_columns};
 use crate::dialect::{CATALOG_PATH, TableName, array, list, literal, user_path};
 use crate::error::Result;
-use crate::gate::structure::Column;
-
-#[derive(serde::Deserialize)]
-struct Surveyed(#[serde(deserialize_with = "described_columns")] Vec<Column>, Facts);
+use crate::schema::{DETAILS_QUERY, Details, LISTING_QUERY, Listed, column_rows_sql, with_columns};
 
 impl Session {
     /// The relations that fit `patterns`, as `catalog::listing` has them here. `meanwhile` runs
@@ -23,7 +19,11 @@ impl Session {
         self.begin(CATALOG_PATH, &[], &[], &[])?;
         let query = filled(&LISTING_QUERY.replace("$2", "true"), &literal(&array(patterns)));
         let (listed, value) = self.run_during(query, false, meanwhile)?;
-        Ok((parse_all(&listed)?, value))
+        Ok((Listed::all(parse_all(&listed)?, |oids| self.details(oids))?, value))
+    }
+
+    fn details(&mut self, oids: &[u32]) -> Result<Vec<Details>> {
+        parse_all(&self.run_catalog(&filled(&DETAILS_QUERY, &literal(&array(oids))))?)
     }
 
     /// The JSON rows of a query file whose `$1` is an array of OIDs.
@@ -41,8 +41,9 @@ impl Session {
         let from = |(name, only): &(&TableName, bool)| from_sql(name, *only);
         let names = literal(&array(tables.iter().map(|(name, _)| name.sql())));
         let each = format!(
-            "SELECT json_build_array(({}), ({})) FROM unnest({names}::regclass[]) WITH ORDINALITY AS wanted(oid, place) ORDER BY place",
-            filled(&columns_sql("wanted.oid"), ""),
+            "SELECT json_build_array(wanted.oid::oid::int8, {}, ({})) \
+             FROM unnest({names}::regclass[]) WITH ORDINALITY AS wanted(oid, place) ORDER BY place",
+            filled(&column_rows_sql("wanted.oid"), ""),
             filled(SURVEY_QUERY, "wanted.oid"),
         );
         let path = user_path(tables.first().map(|(name, _)| name.schema.as_str()).as_slice());
@@ -50,11 +51,12 @@ impl Session {
             tables.iter().map(|table| format!("SELECT FROM {} LIMIT 0", from(table))).collect();
         let (values, locked) =
             begin_locked(self, &path, &list(tables.iter().map(from)), &[each], &[], &touch)?;
-        let table = |(index, wanted): (usize, &(&TableName, bool))| {
-            let Surveyed(columns, facts) = parse(values.get(index))?;
-            Ok(RemoteTable::new(wanted.0, wanted.1, columns, &facts, locked))
+        let described = (0..tables.len()).map(|at| parse(values.get(at))).collect::<Result<_>>()?;
+        let described = with_columns::<Facts>(described, |oids| self.details(oids))?;
+        let table = |((name, only), (facts, columns)): (&(&TableName, bool), _)| {
+            RemoteTable::new(name, *only, columns, &facts, locked)
         };
-        tables.iter().enumerate().map(table).collect()
+        Ok(tables.iter().zip(described).map(table).collect())
     }
 
     /// Lets other sessions see what this one sees, for as long as its transaction lasts.

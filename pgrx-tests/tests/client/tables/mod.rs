@@ -5,6 +5,7 @@ mod constraints;
 mod foreign_keys;
 mod indexes;
 mod kinds;
+mod merging;
 mod modes;
 mod sequences;
 mod triggers;

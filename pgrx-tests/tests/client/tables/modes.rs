@@ -2,16 +2,6 @@
 
 use dsgate_tests::{Staging, json};
 
-fn create_items(staging: &Staging) {
-    let columns = "id int, part int, note text, PRIMARY KEY (id, part)";
-    staging.create_filled(
-        "item",
-        columns,
-        "(1, 1, 'new'), (2, 1, NULL)",
-        "(2, 1, 'old'), (2, 2, 'old')",
-    );
-}
-
 #[test]
 fn the_mode_overrides_what_the_name_implies() {
     Staging::for_each_path(|staging| {
@@ -24,47 +14,6 @@ fn the_mode_overrides_what_the_name_implies() {
         assert_eq!(staging.dev.table("stage.item"), ["-1|old", "1|new", "2|new"]);
         staging.assert_same_rows("vv_item");
     });
-}
-
-#[test]
-fn merge_updates_by_primary_key_and_keeps_other_rows() {
-    Staging::for_each_transport(|staging| {
-        create_items(staging);
-
-        for _ in 0..2 {
-            let answer = staging.stage_with("item", json!({"stageMode": "merge"}));
-            assert_eq!(answer["rows_processed"], 2);
-            assert_eq!(staging.dev.table("stage.item"), ["1|1|new", "2|1|NULL", "2|2|old"]);
-        }
-    });
-}
-
-#[test]
-fn merge_copes_with_identity_generated_and_key_only_columns() {
-    let staging = Staging::default();
-    staging.create_filled("key_only", "id int PRIMARY KEY", "(1), (2)", "(2), (3)");
-    staging.create_filled(
-        "derived",
-        "n int, id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-         twice int GENERATED ALWAYS AS (2 * n) STORED",
-        "(5), (6)",
-        "(0)",
-    );
-
-    for table in ["key_only", "derived"] {
-        staging.stage_with(table, json!({"stageMode": "merge"}));
-    }
-
-    assert_eq!(staging.dev.table("stage.key_only"), ["1", "2", "3"]);
-    staging.assert_same_rows("derived");
-}
-
-#[test]
-fn merge_needs_a_primary_key() {
-    let staging = Staging::default();
-    staging.create_small_table("item");
-
-    staging.refuse_with("item", json!({"stageMode": "merge"})).assert_mentions("primary key");
 }
 
 #[test]

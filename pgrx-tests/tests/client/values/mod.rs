@@ -1,5 +1,6 @@
 //! Values arrive identical, by every transport and loader.
 
+mod compression;
 mod encodings;
 mod settings;
 mod stored_form;

@@ -1,6 +1,6 @@
 //! Each type by itself, and random tables of them.
 
-use dsgate_tests::{RandomTable, Staging, Transport, Warehouse, sample_types};
+use dsgate_tests::{RandomTable, Staging, sample_types};
 
 #[test]
 fn every_type_and_its_array_arrive_identical() {
@@ -75,37 +75,19 @@ fn a_domain_or_composite_of_the_same_name_but_another_make_is_a_mismatch() {
 }
 
 #[test]
-fn compressed_values_arrive_identical() {
+fn an_enum_arrives_by_its_labels_and_a_label_unknown_here_is_an_error() {
     Staging::for_each_path(|staging| {
-        staging.create_table("document", "id int, body text, tags text[]");
+        staging.production.execute("CREATE TYPE state AS ENUM ('open', 'Open', 'lost')");
+        staging.dev.execute("CREATE TYPE state AS ENUM ('Open', 'open')");
+        staging.execute_on_both("CREATE TABLE stage.item (state state)");
         staging.production.execute(
-            "ALTER TABLE stage.document ALTER body SET COMPRESSION lz4, ALTER tags SET COMPRESSION lz4;
-             INSERT INTO stage.document SELECT n, repeat('lorem ', n), array_fill('x'::text, ARRAY[n])
-             FROM unnest('{1, 1000, 300000}'::int[]) n",
+            "INSERT INTO stage.item VALUES ('open'), ('Open'), (NULL), ('Open'), ('open')",
         );
+        staging.copy("item");
 
-        staging.copy("document");
-        staging.production.execute("DROP TABLE stage.document");
-
-        staging.assert_sound("document");
-        assert_eq!(staging.dev.value("SELECT sum(length(body)) FROM stage.document"), "1806006");
+        staging.production.execute("INSERT INTO stage.item VALUES ('lost')");
+        staging.refuse("item").assert_sqlstate("22P02");
     });
-}
-
-#[test]
-fn lz4_does_not_travel_to_a_receiver_that_lacks_it() {
-    let production = Warehouse::new(Transport::Native).production;
-    production.execute(
-        "CREATE TABLE document (body text COMPRESSION lz4);
-         INSERT INTO document VALUES (repeat('x', 50000))",
-    );
-    let is_expanded = |accepts_lz4| {
-        production.value(&format!(
-            "SELECT length(dsgate.export_tuples_v1('TABLE document', '{{25}}', {accepts_lz4})) > 50000"
-        ))
-    };
-
-    assert_eq!([is_expanded(true), is_expanded(false)], ["f", "t"]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::error::Error as _;
 use std::io::BufRead;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use postgres::config::{
     ChannelBinding, LoadBalanceHosts, SslMode, SslNegotiation, TargetSessionAttrs,
@@ -90,6 +90,7 @@ impl Client {
             "SHOW server_version_num; SHOW server_encoding; SELECT pg_catalog.version(); \
              SELECT pg_catalog.pg_try_advisory_xact_lock_shared('{probe}'::pg_catalog.int8)"
         );
+        let started = Instant::now();
         let [number, encoding, version_text, lock_is_free] =
             self.run(&Statement::Script(script))?.try_into().unwrap_or_default();
         let version_number = number.parse().map_err(|_| {
@@ -100,6 +101,7 @@ impl Client {
             version_text,
             encoding,
             is_this_database: lock_is_free == "f",
+            round_trip: started.elapsed(),
         })
     }
 

@@ -1,0 +1,227 @@
+//! `stageMode` merge, which means the same by both loaders.
+
+use std::thread;
+
+use dsgate_tests::{Session, Staging, Value, json};
+
+fn merge(staging: &Staging, table: &str) -> Value {
+    staging.stage_with(table, json!({"stageMode": "merge"}))
+}
+
+fn create_items(staging: &Staging) {
+    let columns = "id int, part int, note text, PRIMARY KEY (id, part)";
+    staging.create_filled(
+        "item",
+        columns,
+        "(1, 1, 'new'), (2, 1, NULL)",
+        "(2, 1, 'old'), (2, 2, 'old')",
+    );
+}
+
+#[test]
+fn merge_updates_by_primary_key_and_keeps_other_rows() {
+    Staging::for_each_path(|staging| {
+        create_items(staging);
+
+        for _ in 0..2 {
+            let answer = merge(staging, "item");
+            assert_eq!(answer["rows_processed"], 2);
+            assert_eq!(staging.dev.table("stage.item"), ["1|1|new", "2|1|NULL", "2|2|old"]);
+        }
+    });
+}
+
+#[test]
+fn merge_copes_with_identity_generated_and_key_only_columns() {
+    Staging::for_each_loader(|staging| {
+        staging.create_filled("key_only", "id int PRIMARY KEY", "(1), (2)", "(2), (3)");
+        staging.create_filled(
+            "derived",
+            "n int, id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+         twice int GENERATED ALWAYS AS (2 * n) STORED",
+            "(5), (6)",
+            "(0)",
+        );
+
+        for table in ["key_only", "derived"] {
+            merge(staging, table);
+        }
+
+        assert_eq!(staging.dev.table("stage.key_only"), ["1", "2", "3"]);
+        staging.assert_same_rows("derived");
+    });
+}
+
+#[test]
+fn merge_needs_a_primary_key() {
+    let staging = Staging::default();
+    staging.create_small_table("item");
+
+    staging.refuse_with("item", json!({"stageMode": "merge"})).assert_mentions("primary key");
+}
+
+#[test]
+fn many_rows_merge_into_partitions_as_on_conflict_would_have_them() {
+    Staging::for_each_path(|staging| {
+        let rows = |numbers: &str, changed: u32| {
+            format!(
+                "SELECT n % 3, 'k' || n, CASE WHEN n % 7 <> {changed} THEN n / 8.0 END,
+                        CASE WHEN n % 90 = 0 THEN repeat(md5((n % (4 + {changed}))::text), 9000) END
+                 FROM generate_series({numbers}) n"
+            )
+        };
+        let columns = "part int, id varchar(9), amount numeric, body text";
+        staging.production.execute(&format!(
+            "CREATE TABLE stage.item ({columns}); INSERT INTO stage.item {}",
+            rows("2000, 9000", 1)
+        ));
+        staging.dev.execute(&format!(
+            "CREATE TABLE stage.item ({columns}, sqdv_seen int DEFAULT 1, PRIMARY KEY (id, part))
+                 PARTITION BY LIST (part);
+             CREATE INDEX ON stage.item (amount);
+             CREATE TABLE stage.first PARTITION OF stage.item FOR VALUES IN (0);
+             CREATE TABLE stage.rest (
+                 gone int, sqdv_seen int, body text, amount numeric, id varchar(9) NOT NULL,
+                 part int NOT NULL);
+             ALTER TABLE stage.rest DROP gone;
+             ALTER TABLE stage.item ATTACH PARTITION stage.rest DEFAULT;
+             INSERT INTO stage.item SELECT *, 0 FROM ({}) AS old;
+             CREATE TABLE expected (LIKE stage.item INCLUDING ALL);
+             INSERT INTO expected TABLE stage.item;
+             INSERT INTO expected {} ON CONFLICT (id, part)
+             DO UPDATE SET amount = excluded.amount, body = excluded.body",
+            rows("1, 6000", 0),
+            rows("2000, 9000", 1),
+        ));
+
+        assert_eq!(merge(staging, "item")["rows_processed"], 7001);
+
+        assert_eq!(staging.dev.checksum("stage.item"), staging.dev.checksum("expected"));
+        staging.assert_sound("first");
+        staging.assert_sound("rest");
+    });
+}
+
+#[test]
+fn only_rows_whose_bytes_differ_are_written() {
+    Staging::for_each_loader(|staging| {
+        let columns = "id int PRIMARY KEY, amount numeric, body text";
+        let long = "repeat('lorem ', 9000)";
+        let rows = |amount| format!("(1, 1.0, {long}), (2, {amount}, {long}), (3, NULL, NULL)");
+        staging.create_filled("item", columns, &rows("1.00"), &rows("1.0"));
+
+        merge(staging, "item");
+
+        let moved = staging.dev.rows("SELECT id, amount FROM stage.item WHERE ctid > '(0,3)'");
+        assert_eq!(moved, ["2|1.00"]);
+    });
+}
+
+#[test]
+fn an_updated_row_must_pass_its_constraints() {
+    for (constraint, sqlstate) in [("CHECK (n > sqdv_least)", "23514"), ("UNIQUE (n)", "23505")] {
+        Staging::for_each_loader(|staging| {
+            let columns = "id int PRIMARY KEY, n int, sqdv_least int";
+            staging.create_filled("item", columns, "(1, 2, 0)", "(1, 9, 5), (2, 2, 0)");
+            staging.dev.execute(&format!("ALTER TABLE stage.item ADD {constraint}"));
+
+            staging.refuse_with("item", json!({"stageMode": "merge"})).assert_sqlstate(sqlstate);
+        });
+    }
+}
+
+#[test]
+fn a_key_that_arrives_twice_is_refused() {
+    Staging::for_each_loader(|staging| {
+        for (table, key) in [("new_key", 1), ("old_key", -1)] {
+            let twice = format!("({key}, 'a'), ({key}, 'b')");
+            staging.create_filled(table, "id int, note text", &twice, "(-1, 'old')");
+            staging.dev.execute(&format!("ALTER TABLE stage.{table} ADD PRIMARY KEY (id)"));
+
+            staging.refuse_with(table, json!({"stageMode": "merge"})).assert_sqlstate("21000");
+        }
+    });
+}
+
+/// Merges `item`, and calls `unblock` once the merge waits for another session.
+fn merge_until_blocked(staging: &Staging, observer: &Session, unblock: impl FnOnce()) {
+    let caller = staging.dev.backend_pid();
+    thread::scope(|scope| {
+        scope.spawn(|| merge(staging, "item"));
+        observer.wait_for(&format!(
+            "SELECT EXISTS (SELECT FROM pg_locks
+                            WHERE pid = {caller} AND NOT granted AND locktype <> 'relation')"
+        ));
+        unblock();
+    });
+}
+
+#[test]
+fn a_merge_waits_for_another_writer_and_then_has_the_last_word() {
+    let writes = [
+        "INSERT INTO stage.item VALUES (1, 1, 'other')",
+        "UPDATE stage.item SET note = 'other' WHERE part = 1",
+        "DELETE FROM stage.item WHERE part = 1",
+    ];
+    let staging = Staging::default();
+    create_items(&staging);
+    let (writer, observer) = (staging.dev.connect(), staging.dev.connect());
+    for write in writes {
+        for end in ["COMMIT", "ROLLBACK"] {
+            writer.execute("DELETE FROM stage.item WHERE id = 1");
+            writer.execute(&format!("BEGIN; {write}"));
+
+            merge_until_blocked(&staging, &observer, || writer.execute(end));
+
+            assert_eq!(staging.dev.table("stage.item"), ["1|1|new", "2|1|NULL", "2|2|old"]);
+            staging.assert_sound("item");
+        }
+    }
+}
+
+#[test]
+fn a_key_that_another_session_inserts_in_mid_merge_is_updated() {
+    let staging = Staging::default();
+    create_items(&staging);
+    let writer = staging.dev.connect();
+    // The merge has looked for the first key, and not yet inserted it, when it checks the second.
+    writer.execute(
+        "ALTER TABLE stage.item ADD CHECK (id <> 2 OR pg_advisory_xact_lock_shared(1)::text = '');
+         SELECT pg_advisory_lock(1)",
+    );
+
+    merge_until_blocked(&staging, &writer, || {
+        writer.execute("INSERT INTO stage.item VALUES (1, 1, 'other')");
+        writer.execute("SELECT pg_advisory_unlock(1)");
+    });
+
+    assert_eq!(staging.dev.table("stage.item"), ["1|1|new", "2|1|NULL", "2|2|old"]);
+    staging.assert_sound("item");
+}
+
+#[test]
+fn under_repeatable_read_a_row_that_changed_meanwhile_is_a_serialization_failure() {
+    let staging = Staging::default();
+    create_items(&staging);
+    staging.dev.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; TABLE stage.item");
+    staging.dev.connect().execute("UPDATE stage.item SET note = 'other'");
+
+    let action = staging.action_with("item", json!({"stageMode": "merge"}));
+    staging.dev.run_error(&action).assert_sqlstate("40001");
+    staging.dev.execute("ROLLBACK");
+}
+
+#[test]
+fn an_update_trigger_sees_the_changed_rows() {
+    let staging = Staging::default();
+    create_items(&staging);
+    staging.dev.execute(
+        "CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql
+             AS $$BEGIN NEW.note := 'marked'; RETURN NEW; END$$;
+         CREATE TRIGGER mark BEFORE UPDATE ON stage.item FOR EACH ROW EXECUTE FUNCTION mark()",
+    );
+
+    merge(&staging, "item");
+
+    assert_eq!(staging.dev.table("stage.item"), ["1|1|new", "2|1|marked", "2|2|old"]);
+}

@@ -1,0 +1,109 @@
+//! Compresses the values that PostgreSQL would certainly compress, as its own pglz is most of the
+//! work of storing them. Whatever is left as it is, it then treats as usual.
+
+use pgrx::pg_sys::{self, Datum, HeapTupleData, ResultRelInfo, TupleDesc};
+
+use super::Executor;
+use crate::pg::compat::{self, attribute};
+use crate::pg::session::{self, in_memory};
+use crate::wire::pglz;
+
+/// TOAST_TUPLE_THRESHOLD: a tuple up to this size is stored as it is.
+const LONGEST_PLAIN_TUPLE: usize = (pg_sys::BLCKSZ as usize - 40) / 4 / 8 * 8;
+
+pub struct Compressor {
+    descriptor: TupleDesc,
+    /// Those that use pglz, counted from 0.
+    columns: Vec<usize>,
+    /// A longer value cannot stay as it is, whatever else its row holds.
+    longest_plain_value: usize,
+}
+
+impl Compressor {
+    /// # Safety
+    /// `target` and its indexes stay open.
+    pub unsafe fn of(target: *mut ResultRelInfo) -> Self {
+        // SAFETY: as the caller promises. A heap table's options are null or StdRdOptions.
+        unsafe {
+            let relation = (*target).ri_RelationDesc;
+            let descriptor = (*relation).rd_att;
+            let options = (*relation).rd_options.cast::<pg_sys::StdRdOptions>().as_ref();
+            let by_default =
+                session::setting("default_toast_compression").is_some_and(|name| name == "pglz");
+            // Whether a long entry fits into an index must not depend on who compressed it.
+            let is_indexed = |at: usize| {
+                (0..(*target).ri_NumIndices as usize).any(|index| {
+                    let info = &**(*target).ri_IndexRelationInfo.add(index);
+                    info.ii_IndexAttrNumbers.contains(&(at as i16 + 1))
+                })
+            };
+            let uses_pglz = |at: &usize| {
+                let column = attribute(descriptor, *at);
+                column.attlen == -1
+                    && column.attstorage as u8 == pg_sys::TYPSTORAGE_EXTENDED
+                    && (column.attcompression as u8 == b'p'
+                        || column.attcompression == 0 && by_default)
+                    && !is_indexed(*at)
+            };
+            Self {
+                columns: (0..(*descriptor).natts as usize).filter(uses_pglz).collect(),
+                longest_plain_value: options
+                    .map_or(0, |options| options.toast_tuple_target as usize)
+                    .max(LONGEST_PLAIN_TUPLE),
+                descriptor,
+            }
+        }
+    }
+
+    #[inline]
+    pub fn may_shrink(&self, tuple: &HeapTupleData) -> bool {
+        tuple.t_len as usize > self.longest_plain_value && !self.columns.is_empty()
+    }
+
+    /// The same row, which may now lie in the batch's memory.
+    ///
+    /// # Safety
+    /// `tuple` has the table's layout.
+    #[inline]
+    pub unsafe fn shrink(&self, executor: &Executor, tuple: HeapTupleData) -> HeapTupleData {
+        if !self.may_shrink(&tuple) {
+            return tuple;
+        }
+        // SAFETY: as the caller promises.
+        in_memory(executor.batch_memory, || unsafe { self.with_compressed_values(tuple) })
+    }
+
+    unsafe fn with_compressed_values(&self, mut tuple: HeapTupleData) -> HeapTupleData {
+        // SAFETY: only values of variable length are read as varlenas, by their first byte. The
+        // new tuple copies the compressed ones.
+        unsafe {
+            let count = (*self.descriptor).natts as usize;
+            let (mut values, mut nulls) = (vec![Datum::null(); count], vec![true; count]);
+            compat::heap_deform_tuple(
+                &mut tuple,
+                self.descriptor,
+                values.as_mut_ptr(),
+                nulls.as_mut_ptr(),
+            );
+            let mut compressed = Vec::new();
+            for at in self.columns.iter().copied().filter(|at| !nulls[*at]) {
+                let value = values[at].cast_mut_ptr::<pg_sys::varlena>();
+                let is_plain = value.cast::<u8>().read() & 3 == 0;
+                let bytes = is_plain.then(|| pgrx::varlena_to_byte_slice(value));
+                let long = bytes.filter(|bytes| bytes.len() > self.longest_plain_value);
+                if let Some(shorter) = long.and_then(pglz::compressed_value) {
+                    values[at] = shorter.as_ptr().into();
+                    compressed.push(shorter);
+                }
+            }
+            if compressed.is_empty() {
+                return tuple;
+            }
+            *pg_sys::heap_form_tuple(
+                self.descriptor,
+                values.as_ptr().cast_mut(),
+                nulls.as_mut_ptr(),
+            )
+        }
+    }
+}
