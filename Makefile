@@ -22,7 +22,8 @@ PACKAGES := $(CARGO_TARGET_DIR)/package
 CLIENT_TESTS := cargo test --locked -p dsgate-tests
 # scripts/setup installs pg_cron only for Debian's PostgreSQL.
 HAS_CRON = $(filter /usr/lib/postgresql/%,$(PGRX_PG_CONFIG_PATH))$(wildcard $(shell $(PGRX_PG_CONFIG_PATH) --pkglibdir)/pg_cron.so)
-LEFT_OUT = $(if $(HAS_CRON),,--skip pg_cron_)
+HAS_LZ4 = $(findstring --with-lz4,$(shell $(PGRX_PG_CONFIG_PATH) --configure))
+MISSING = $(strip $(if $(HAS_CRON),,pg_cron) $(if $(HAS_LZ4),,lz4))
 CORE_TESTS := anonymisation:: fallback:: installation:: staging:: tables:: transactions:: values::
 
 .PHONY: help setup debug release install package lint test test-slow test-versions test-packages test-snowflake demo bench
@@ -57,8 +58,8 @@ lint: ## Check formatting, clippy, and that pg_sys stays in src/pg/
 
 test: debug ## Run the unit tests and the client tests; T=name runs those whose name contains it
 	cargo test --locked -p dsgate --lib $(FEATURES) -- $(T)
-	$(if $(LEFT_OUT),@echo 'This PostgreSQL has no pg_cron: its test is left out.')
-	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test client -- $(T) $(LEFT_OUT)
+	$(if $(MISSING),@echo 'Left out: the tests of what this PostgreSQL lacks ($(MISSING)).')
+	scripts/sandbox $(DEBUG_LIBRARY) $(CLIENT_TESTS) --test client -- $(T) $(MISSING:%=--skip ::%_)
 
 test-slow: debug ## Run the client tests that take minutes; T=name as above
 	@scripts/setup slow
