@@ -57,12 +57,14 @@ pub fn postgres_fdw(table: &str) -> Contender {
 /// One psql's `COPY TO` piped into another's `COPY FROM`.
 pub fn copy_pipe(rig: &Rig, table: &str) -> Contender {
     let send = format!("COPY stage.{table} TO STDOUT (FORMAT binary)");
-    let receive =
-        format!("TRUNCATE stage.{table}; COPY stage.{table} FROM STDIN (FORMAT binary, FREEZE)");
     Contender {
         name: "COPY pipe, binary, FREEZE".into(),
-        ..pipe(rig, table, rig.production.conninfo(), send, receive)
+        ..pipe(rig, table, rig.production_conninfo.clone(), send, replace_frozen(table))
     }
+}
+
+pub fn replace_frozen(table: &str) -> String {
+    format!("TRUNCATE stage.{table}; COPY stage.{table} FROM STDIN (FORMAT binary, FREEZE)")
 }
 
 /// The output of `send` on `production`, as the input of `receive` on DEV.

@@ -1,7 +1,7 @@
 //! The two clusters that every workload runs between.
 
 use dsgate_tests::Authority;
-use dsgate_tests::{Cluster, Database, Session, Transport};
+use dsgate_tests::{Cluster, Database, Role, Session, Transport};
 
 use crate::processes::ProcessTree;
 
@@ -21,6 +21,8 @@ const SETTINGS: [(&str, &str); 7] = [
 pub struct Rig {
     pub production: Database,
     pub dev: Database,
+    /// How a pipe signs in to production: by password, as dsgate and postgres_fdw do.
+    pub production_conninfo: String,
     pub production_processes: ProcessTree,
     pub dev_processes: ProcessTree,
     /// TPC-H's scale factor; other data should grow in step.
@@ -50,10 +52,15 @@ impl Rig {
             production.server_options(),
             production.create_reader().mapping_options(),
         ));
+        let Role { name, password } = production.create_reader();
         for database in [&production, &dev] {
             database.execute("CREATE SCHEMA stage");
         }
         Self {
+            production_conninfo: format!(
+                "{} user={name} password={password}",
+                production.conninfo()
+            ),
             production_processes: ProcessTree::at_rest(&production),
             dev_processes: ProcessTree::at_rest(&dev),
             production,

@@ -3,7 +3,7 @@
 //! It follows the protocol's framing, so a fault lands at a known place among the rows however fast
 //! the machine is. For that it declines TLS, as a server without a certificate does.
 
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 use std::thread;
@@ -141,6 +141,11 @@ impl Shared {
         self.changed.notify_all();
     }
 
+    fn is_harmless(&self) -> bool {
+        let state = self.lock();
+        state.trap.is_none() && !state.frozen
+    }
+
     fn wait_while_frozen(&self) {
         drop(self.changed.wait_while(self.lock(), |state| state.frozen));
     }
@@ -242,7 +247,25 @@ fn relay_answers(server: &TcpStream, client: &TcpStream, shared: &Shared) -> io:
         }
         shared.wait_while_frozen();
         to.write_all(&message)?;
+        // Message by message, the proxy would take more of the processor than its server does.
+        if shared.is_harmless() {
+            let length = whole_messages(from.buffer());
+            to.write_all(&from.buffer()[..length])?;
+            from.consume(length);
+        }
     }
+}
+
+/// The length of the messages that `bytes` hold in full.
+fn whole_messages(bytes: &[u8]) -> usize {
+    let mut end = 0;
+    while let Some([_kind, length @ ..]) = bytes[end..].first_chunk::<HEADER_BYTES>() {
+        match end + 1 + u32::from_be_bytes(*length) as usize {
+            next if next <= bytes.len() => end = next,
+            _ => break,
+        }
+    }
+    end
 }
 
 fn read_message(from: &mut impl Read) -> io::Result<Vec<u8>> {

@@ -9,7 +9,7 @@ use dsgate_tests::{Transport, json};
 use tables::{Arrival, Shape};
 
 use crate::chart::Bars;
-use crate::contenders::{Contender, copy_pipe, dsgate_with, pipe, stage_action};
+use crate::contenders::{Contender, copy_pipe, dsgate_with, pipe, replace_frozen, stage_action};
 use crate::measure;
 use crate::report::time;
 use crate::rig::Rig;
@@ -98,7 +98,10 @@ fn compete(rig: &Rig, shape: &Shape, rounds: usize, remarks: &mut Vec<String>) -
             proxy.round_trips() - before
         };
         let [pipe, first, next] = [0, 1, 1].map(|index| round_trips(&workload.contenders[index]));
-        remarks.push(format!("Round trips for one small table: the pipe {pipe}, with no password; dsgate {first} with its sign-in, and {next} for each further table."));
+        remarks.push(format!(
+            "Round trips for one small table, with the sign-in: the pipe {pipe}, dsgate {first}. \
+             dsgate takes {next} for each further table."
+        ));
     }
     lead_to_production(rig, rig.production.cluster.port(), false);
     rig.production.execute(&format!("DROP TABLE stage.{}", shape.table));
@@ -158,20 +161,23 @@ fn peer(rig: &Rig, shape: &Shape, port: u16) -> Contender {
     let (source, receive) = match shape.arrival {
         Arrival::Replace | Arrival::OverTls => return copy_pipe(rig, table),
         // FREEZE is not allowed on a partitioned table.
-        Arrival::Partitioned => (format!("(SELECT * FROM {whole})"), format!("TRUNCATE {whole}; {plain}")),
-        Arrival::Distant => (whole.clone(), format!("TRUNCATE {whole}; {plain}")),
+        Arrival::Partitioned => {
+            (format!("(SELECT * FROM {whole})"), format!("TRUNCATE {whole}; {plain}"))
+        }
+        Arrival::Distant => (whole, replace_frozen(table)),
         Arrival::Append | Arrival::VersionedView => (whole, plain),
-        Arrival::Merge => (
-            whole.clone(),
-            format!(
+        Arrival::Merge => {
+            let receive = format!(
                 "CREATE TEMPORARY TABLE arrived (LIKE {whole}); {};
                  INSERT INTO {whole} AS t SELECT * FROM arrived ON CONFLICT (id) DO UPDATE
-                 SET (id, customer, placed, total, status, note) = ROW(excluded.*) WHERE t IS DISTINCT FROM excluded",
+                 SET (id, customer, placed, total, status, note) = ROW(excluded.*)
+                 WHERE t IS DISTINCT FROM excluded",
                 copy_into("arrived")
-            ),
-        ),
+            );
+            (whole, receive)
+        }
     };
-    let production = format!("{} port={port}", rig.production.conninfo());
+    let production = format!("{} port={port}", rig.production_conninfo);
     pipe(rig, table, production, format!("COPY {source} TO STDOUT (FORMAT binary)"), receive)
 }
 

@@ -63,7 +63,7 @@ pub fn set_up(rig: &Rig) -> Workload {
     let piped = pipe(
         rig,
         TABLE,
-        format!("{} options='-c dsgate_mask.key={key} -c jit=off'", rig.production.conninfo()),
+        format!("{} options='-c dsgate_mask.key={key} -c jit=off'", rig.production_conninfo),
         format!("COPY ({select}) TO STDOUT (FORMAT binary)"),
         format!("TRUNCATE stage.{TABLE}; COPY stage.{TABLE} FROM STDIN (FORMAT binary, FREEZE)"),
     );
