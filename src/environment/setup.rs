@@ -9,7 +9,6 @@ use super::plan::{Item, NOT_READABLE, Plan, Verdict};
 use super::report::some_of;
 use super::{OnMismatch, Selection, Source, rules_in_force};
 use crate::catalog::connections;
-use crate::schema::Listed;
 use crate::catalog::rules::{RuleBook, RulesTable};
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, ConnectionId, Driver, Transport};
@@ -19,6 +18,7 @@ use crate::pg::session::Role;
 use crate::pg::{spi, subtransaction};
 use crate::remote::postgres::Session;
 use crate::remote::snowflake::Account;
+use crate::schema::Listed;
 
 const MOST_NAMED: usize = 5;
 /// The caller's own worker, and two jobs with theirs.
