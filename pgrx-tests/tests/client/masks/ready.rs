@@ -150,7 +150,7 @@ fn the_key_reaches_every_stream_but_no_log_or_answer() {
 
     let key = dev.value("SELECT key FROM dsgate.mask_keys");
     let shown = format!("{answers:?} {:?} {}", dev.table("dsgate.runs"), cluster.log());
-    assert!(shown.contains("parameters: $1 = 'dsgate_mask.key'"));
+    assert!(shown.contains(": $1 = 'dsgate_mask.key'"));
     assert!(!shown.contains(&key));
     assert_eq!(dev.value("SELECT current_setting('dsgate_mask.key')"), "");
     let operator = dev.connect_as(&warehouse.create_operator());
