@@ -49,12 +49,11 @@ package: release ## Build a .deb and a tarball under target/package
 	rm -rf $(PACKAGES)
 	scripts/package $(RELEASE_LIBRARY) $(PACKAGES)
 
-lint: ## Check formatting, clippy, and that pg_sys stays in src/pg/
+lint: ## Check formatting, clippy, and which module uses which
 	@scripts/setup lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets $(FEATURES),dsgate-tests/bench -- -D warnings
-	@if grep -rnw --include='*.rs' pg_sys src | grep -v '^src/pg/'; then \
-		echo 'pg_sys belongs in src/pg/ only' >&2; exit 1; fi
+	scripts/check-imports
 
 test: debug ## Run the unit tests and the client tests; T=name runs those whose name contains it
 	cargo test --locked -p dsgate --lib $(FEATURES) -- $(T)
