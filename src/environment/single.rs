@@ -89,7 +89,7 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
             rows_processed: copied.rows,
             anonymized_columns: copied.masked,
             transport: copied.transport,
-            refreshed_views: views.iter().map(|view| view.name.to_string()).collect(),
+            refreshed_views: views.iter().map(ToString::to_string).collect(),
             ..Answer::default()
         })
     })?;

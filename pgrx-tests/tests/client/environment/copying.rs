@@ -148,7 +148,8 @@ fn masks_apply_where_rules_exist_and_reach_materialised_views() {
     assert_eq!(dev.value("SELECT tabellen_name FROM dws_konfig.vv_anonymisierung"), "person");
 
     // A view that cannot take the masked rows must not keep the raw ones.
-    dev.execute("SELECT dsgate.copy_table('9', 'stage.person', anonymize => false)");
+    let copy = "SELECT dsgate.copy_table('9', 'stage.person', anonymize => false)";
+    assert_eq!(dev.value(&format!("{copy} -> 'refreshed_views'")), r#"["public.z", "public.a"]"#);
     dev.execute(
         "CREATE UNIQUE INDEX ON z (left(name, 1)); SELECT dsgate.configure('anonymize', 'on')",
     );
