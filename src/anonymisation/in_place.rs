@@ -10,7 +10,7 @@ use crate::catalog::settings::Settings;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::{TableRef, array, list};
 use crate::error::{Error, Result, SqlState};
-use crate::load::local::{LocalRows, MaskedRows};
+use crate::load::local::{LocalRows, MaskedRows, gathered};
 use crate::load::{Load, Target, views};
 use crate::pg::cursor::Query;
 use crate::pg::session::{self, with_settings};
@@ -18,7 +18,6 @@ use crate::pg::tuples::Spool;
 use crate::pg::{self, spi};
 use crate::pipeline::Masks;
 use crate::run_log;
-use crate::wire::{Batch, Rows};
 
 /// Returns the number of rows. Foreign keys are checked once all `targets` are masked.
 pub fn mask(targets: &[TableRef]) -> Result<u64> {
@@ -132,10 +131,5 @@ fn masked_rows(table: &Table, masks: &Masks) -> Result<Spool> {
     let select = format!("SELECT * FROM {}", table.own_rows_sql());
     let query = with_settings(&[("row_security", "off")], || Query::plan(&select, None))?;
     let raw = LocalRows::before_masks(query, masks);
-    let mut rows = MaskedRows::new(Box::new(raw), table, masks)?;
-    let (spool, mut batch) = (Spool::spilling(rows.fields()), Batch::default());
-    while rows.next_batch(&mut batch)? {
-        spool.add(&mut batch);
-    }
-    Ok(spool)
+    gathered(&mut MaskedRows::new(Box::new(raw), table, masks)?, &Masks::default())
 }

@@ -2,16 +2,11 @@
 
 use dsgate_tests::{Value, Warehouse, WebResponse, WebServer, json, literal};
 
-use crate::customers::{self, empty_production, import, import_with, loaded};
+use crate::customers::{import, import_with, loaded};
+use crate::pipeline::importing;
 
 const RAW: &str = "source.example";
 const SECRET: &str = "Zq7SecretValue";
-
-fn importing() -> Warehouse {
-    let warehouse = customers::warehouse();
-    empty_production(&warehouse);
-    warehouse
-}
 
 fn masking() -> Warehouse {
     let warehouse = importing();
@@ -89,6 +84,7 @@ fn a_secret_reaches_no_filter_preview_or_log() {
     add_service(&warehouse, &server);
     dev.execute(&format!(
         "SELECT dsgate.set_parameter('Api', 'token', '{SECRET}');
+         ALTER SERVER api OPTIONS (secrets 'Api.token');
          CREATE TABLE notes (note jsonb);
          CREATE FUNCTION note(jsonb) RETURNS void LANGUAGE sql AS 'INSERT INTO notes VALUES ($1)';
          SELECT dsgate.add_load_filter('failed', '*', routine => 'note(jsonb)', event => 'on_failure')"

@@ -12,7 +12,7 @@ use dsgate_tests::{Value, Warehouse, json, literal};
 use crate::customers;
 
 /// The customers, on a gate that falls back.
-fn importing() -> Warehouse {
+pub fn importing() -> Warehouse {
     let warehouse = customers::warehouse();
     customers::empty_production(&warehouse);
     warehouse
