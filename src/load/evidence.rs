@@ -2,9 +2,8 @@
 
 use serde_json::{Map, Value};
 
-use super::{Target, stored_tables};
+use super::{Target, stored_tables, views};
 use crate::action::LoadMode;
-use crate::catalog::rules::relatives;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::array;
 use crate::error::Result;
@@ -13,7 +12,6 @@ use crate::pg::spi;
 use crate::pipeline::Masks;
 
 const FORGET_STATISTICS: &str = include_str!("../../sql/queries/forget_statistics.sql");
-const MARK_VIEWS_STALE: &str = include_str!("../../sql/queries/mark_views_stale.sql");
 const RECORD_LOAD: &str = include_str!("../../sql/queries/record_load.sql");
 
 /// `loaded` columns of `target` are about to take rows, with `masks` applied. If `emptied`, no
@@ -72,8 +70,7 @@ fn note(
         if emptied {
             write(FORGET_STATISTICS, &[&table.oid, &array(masks.columns())])?;
         }
-        let family = relatives(&[table.oid])?;
-        write(MARK_VIEWS_STALE, &[&array(family.iter().map(|relative| relative.oid))])?;
+        views::mark_stale(table.oid)?;
     }
     write(RECORD_LOAD, &[&table.oid, &Value::Object(columns), &emptied, &joins_rows])
 }

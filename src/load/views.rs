@@ -31,6 +31,15 @@ pub fn refresh_all(tables: &[u32]) -> Result<Vec<TableName>> {
     depending_on(tables)?.into_iter().map(refresh).collect()
 }
 
+/// For the audit, until they are refreshed.
+pub fn mark_stale(table: u32) -> Result<()> {
+    // A mark that a refresh is deleting just now does not count.
+    let mark = "INSERT INTO dsgate.stale_views SELECT $1::int8 WHERE NOT EXISTS (
+                    SELECT FROM dsgate.stale_views WHERE view_number = $1::int8
+                    FOR KEY SHARE SKIP LOCKED)";
+    depending_on(&[table])?.iter().try_for_each(|view| spi::own::<()>(mark, &[&view.oid]).map(drop))
+}
+
 impl View {
     pub fn refresh(&self) -> Result<()> {
         self.rebuild(&format!("REFRESH MATERIALIZED VIEW {}", self.name.sql()))?;
