@@ -1,15 +1,18 @@
-//! Compresses a value in the format of PostgreSQL's pglz. Its own compressor compares each place
-//! with many earlier ones. This one compares it with one, for a somewhat longer result.
+//! Compresses a value in the format of PostgreSQL's pglz. It finds about the same repeats as
+//! PostgreSQL's own compressor, but compares eight bytes at a time and keeps a cheaper history.
 //!
 //! A control byte describes the next eight items, lowest bit first. A 0 is one literal byte. A 1
 //! repeats earlier output: twelve bits of distance, four of length, and a byte more if it is long.
 
+use std::ops::Range;
+
 const FARTHEST: usize = 0xfff;
-/// The format allows three, which would save next to nothing.
-const SHORTEST: usize = 4;
+const SHORTEST: usize = 3;
 const SHORTEST_LONG: usize = 18;
 const LONGEST: usize = SHORTEST_LONG + 255;
 const HASH_BITS: u32 = 13;
+/// How many earlier places to compare one with.
+const MOST_CANDIDATES: usize = 8;
 /// The value's own length, and that of its content before compression.
 const HEADER: usize = 8;
 /// As in PostgreSQL, bytes that have not repeated by now count as incompressible.
@@ -19,33 +22,21 @@ const FIRST_REPEAT_BY: usize = 1024;
 pub fn compressed_value(content: &[u8]) -> Option<Vec<u8>> {
     let limit = content.len() / 4 * 3;
     let mut output = Output::new(limit);
-    // By the hash of four bytes, the low bits of the last place that began with them.
-    let mut seen = [0_u16; 1 << HASH_BITS];
-    let mut note = |at: usize| {
-        let word = u32::from_le_bytes(*content.get(at..)?.first_chunk()?);
-        let entry = &mut seen[(word.wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS)) as usize];
-        Some(usize::from((at as u16).wrapping_sub(std::mem::replace(entry, at as u16))))
-    };
+    let mut history = History { latest: [0; _], previous: [0; _] };
     let (mut at, mut has_repeated) = (0, false);
     while let Some(&byte) = content.get(at) {
         if output.bytes.len() > limit || at > FIRST_REPEAT_BY && !has_repeated {
             return None;
         }
-        let distance = note(at).filter(|distance| (1..=FARTHEST.min(at)).contains(distance));
-        let repeat = distance
-            .map(|distance| (distance, common_length(&content[at - distance..], &content[at..])));
-        match repeat {
-            Some((distance, length)) if length >= SHORTEST => {
-                output.repeat(distance, length);
-                has_repeated = true;
-                at += length;
-                note(at - 2);
-                note(at - 1);
-            }
-            _ => {
-                output.literal(byte);
-                at += 1;
-            }
+        history.note(content, at..at + 1);
+        let (distance, length) = history.longest_repeat(content, at);
+        if length >= SHORTEST {
+            output.repeat(distance, length);
+            history.note(content, at + 1..at + length);
+            (at, has_repeated) = (at + length, true);
+        } else {
+            output.literal(byte);
+            at += 1;
         }
     }
     let mut value = output.bytes;
@@ -53,6 +44,45 @@ pub fn compressed_value(content: &[u8]) -> Option<Vec<u8>> {
     value[..4].copy_from_slice(&(length << 2 | 2).to_le_bytes());
     value[4..HEADER].copy_from_slice(&(content.len() as u32).to_le_bytes());
     Some(value)
+}
+
+/// Chains of places that begin with bytes of the same hash. It only suggests where to look, so it
+/// does no harm that places wrap around.
+struct History {
+    /// By hash, the low bits of the last such place.
+    latest: [u16; 1 << HASH_BITS],
+    /// By place, the distance to the one before it in its chain.
+    previous: [u16; FARTHEST + 1],
+}
+
+impl History {
+    #[inline]
+    fn note(&mut self, content: &[u8], places: Range<usize>) {
+        for (at, bytes) in places.clone().zip(content[places.start..].array_windows()) {
+            let first_three = u32::from_le_bytes(*bytes) << 8;
+            let hash = first_three.wrapping_mul(0x9e37_79b1) >> (32 - HASH_BITS);
+            let latest = std::mem::replace(&mut self.latest[hash as usize], at as u16);
+            self.previous[at & FARTHEST] = (at as u16).wrapping_sub(latest);
+        }
+    }
+
+    /// Its distance and length.
+    #[inline]
+    fn longest_repeat(&self, content: &[u8], at: usize) -> (usize, usize) {
+        let (mut best, mut distance) = ((0, 0), 0);
+        for _ in 0..MOST_CANDIDATES {
+            let step = usize::from(self.previous[(at - distance) & FARTHEST]);
+            distance += step;
+            if step == 0 || distance > FARTHEST.min(at) || best.1 == LONGEST {
+                break;
+            }
+            let length = common_length(&content[at - distance..], &content[at..]);
+            if length > best.1 {
+                best = (distance, length);
+            }
+        }
+        best
+    }
 }
 
 /// How far two slices start alike, up to the longest repeat.
