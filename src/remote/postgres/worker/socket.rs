@@ -16,7 +16,7 @@ use postgres::Socket;
 use postgres::tls::{ChannelBinding, MakeTlsConnect, TlsConnect, TlsStream};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 
-use super::tls::{Failure, Tls};
+use super::tls::{Encrypted, Failure, Tls, server_end_point};
 use crate::wire::Batch;
 use crate::wire::merge::{LONGEST_MERGED, Merger};
 
@@ -56,8 +56,7 @@ impl Connector {
             // One byte only: anything more that came before the handshake must not count as secure.
             if socket.read_u8().await? == b'S' {
                 self.offered.store(true, Ordering::Relaxed);
-                let connector = self.tls.connector(&self.host)?;
-                return Ok(Stream::over(connector.connect(socket).await?));
+                return Ok(Stream::over(self.tls.connect(&self.host, socket).await?));
             } else if self.encryption == Encryption::Always {
                 return Err("the server does not support TLS".into());
             }
@@ -96,9 +95,10 @@ impl Line for Socket {
     }
 }
 
-impl Line for postgres_openssl::TlsStream<Socket> {
+impl Line for Encrypted {
     fn binding(&self) -> ChannelBinding {
-        self.channel_binding()
+        server_end_point(self.ssl())
+            .map_or_else(ChannelBinding::none, ChannelBinding::tls_server_end_point)
     }
 }
 
