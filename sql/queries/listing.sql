@@ -1,14 +1,18 @@
 -- The users' relations whose schema.name fits an ILIKE pattern of $1, and their partitions, each
 -- as JSON. With $2 it measures those that have no statistics. It runs here and on production alike.
-WITH RECURSIVE listed(oid) AS (
-    SELECT c.oid
-    FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-    WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$|dsgate$)'
-      AND n.nspname || '.' || c.relname ILIKE ANY ($1::text[])
-      AND c.oid NOT IN (SELECT objid FROM pg_depend WHERE classid = 'pg_class'::regclass AND deptype = 'e')
+-- OFFSET 0 has each step look up its few rows, where a join would read the whole catalog again.
+WITH RECURSIVE listed(oid, relkind) AS (
+    SELECT oid, relkind
+    FROM (SELECT c.oid, c.relkind
+          FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+          WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND n.nspname !~ '^(pg_|information_schema$|dsgate$)'
+            AND n.nspname || '.' || c.relname ILIKE ANY ($1::text[]) OFFSET 0) AS named
+    WHERE NOT EXISTS (SELECT FROM pg_depend
+                      WHERE classid = 'pg_class'::regclass AND objid = named.oid AND deptype = 'e' OFFSET 0)
     UNION
-    SELECT i.inhrelid
-    FROM listed JOIN pg_inherits i ON i.inhparent = listed.oid JOIN pg_class c ON c.oid = i.inhrelid AND c.relispartition
+    SELECT inhrelid, (SELECT relkind FROM pg_class WHERE oid = inhrelid)
+    FROM listed, LATERAL (SELECT inhrelid FROM pg_inherits WHERE inhparent = listed.oid OFFSET 0) AS below
+    WHERE listed.relkind = 'p'
 )
 SELECT json_build_array(c.oid::int8, $columns, json_build_object(
     'oid', c.oid::int8,
@@ -29,5 +33,5 @@ SELECT json_build_array(c.oid::int8, $columns, json_build_object(
                   WHEN c.oid = ANY (ARRAY(SELECT relation FROM pg_locks WHERE mode = 'AccessExclusiveLock')) THEN 0
                   ELSE coalesce(pg_relation_size(c.oid), 0) END
 ))::text AS value
-FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-WHERE c.oid IN (SELECT oid FROM listed)
+FROM listed, LATERAL (SELECT * FROM pg_class WHERE oid = listed.oid OFFSET 0) AS c
+JOIN pg_namespace n ON n.oid = c.relnamespace

@@ -121,15 +121,32 @@ fn add_up_partitions(tables: &mut [Listed]) {
     }
 }
 
+/// The selection with its exact names, and the tables here and on production that it may mean.
+fn list_both_sides(
+    session: &mut Session,
+    selection: &Selection,
+) -> Result<(Selection, Vec<Listed>, Vec<Listed>)> {
+    let schemas = spi::values(spi::catalog(
+        "SELECT nspname AS value FROM pg_namespace
+         WHERE nspname !~ '^(pg_|information_schema$|dsgate$)' ORDER BY 1",
+        &[],
+    )?);
+    let mut list = |patterns: &[String]| -> Result<_> {
+        let (mut there, here) = session.list(patterns, || listing::tables(patterns))?;
+        add_up_partitions(&mut there);
+        Ok(selection.resolved(&here, &there, &schemas).map(|exact| (exact, here, there)))
+    };
+    // Only all tables can tell whether a name fits nothing, and which was meant.
+    match selection.narrow_patterns().map(|patterns| list(&patterns)).transpose()? {
+        Some(Ok(listed)) => Ok(listed),
+        _ => list(&selection.patterns())?,
+    }
+}
+
 impl Plan {
     /// Pairs the selected tables with production's, and says which of them could be read.
     pub fn survey(session: &mut Session, source: &Source, selection: &Selection) -> Result<Self> {
-        let patterns = selection.patterns();
-        let (mut there, here) = session.list(&patterns, || listing::tables(&patterns))?;
-        add_up_partitions(&mut there);
-        let schemas = "SELECT nspname AS value FROM pg_namespace WHERE nspname !~ '^(pg_|information_schema$|dsgate$)' ORDER BY 1";
-        let selection =
-            selection.resolved(&here, &there, &spi::values(spi::catalog(schemas, &[])?))?;
+        let (selection, here, there) = list_both_sides(session, selection)?;
         let (here_index, there_index) = (Index::new(&here), Index::new(&there));
 
         let (references, filters) = (listing::references()?, copy_filters::all()?);

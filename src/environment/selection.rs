@@ -9,6 +9,9 @@ use crate::dialect::{
 use crate::error::{Error, Result, SqlState};
 use crate::schema::Listed;
 
+/// Each is tried on every relation.
+const MOST_NARROW_PATTERNS: usize = 50;
+
 #[derive(Clone)]
 pub enum Selection {
     One(TableName),
@@ -53,6 +56,20 @@ impl Selection {
                 schemas.iter().map(|schema| format!("{}.%", loose_pattern(schema))).collect()
             }
         }
+    }
+
+    /// Patterns for just the tables that `include` and `exclude` name, if there are few of them.
+    pub fn narrow_patterns(&self) -> Option<Vec<String>> {
+        let Self::Many { schemas, include: Some(include), exclude } = self else { return None };
+        let like = |pattern: &str| pattern.replace(|c: char| !c.is_ascii_alphanumeric(), "%");
+        let schemas: Vec<String> = match schemas {
+            Some(schemas) => schemas.iter().map(|schema| loose_pattern(schema)).collect(),
+            None => vec!["%".into()],
+        };
+        let names = include.iter().chain(exclude).map(|table| like(&table.name));
+        let patterns =
+            names.flat_map(|name| schemas.iter().map(move |schema| format!("{schema}.{name}")));
+        Some(patterns.collect::<Vec<_>>()).filter(|all| all.len() <= MOST_NARROW_PATTERNS)
     }
 
     /// Gives the schemas their exact names. Refuses a name that fits nothing, as a slip of the
