@@ -162,7 +162,7 @@ pub fn reindex(table: Oid, flags: u32) {
 #[derive(Clone, Copy)]
 pub enum NewEntries {
     All,
-    /// All, but in the listed ones a key that may be taken is no error.
+    /// All, but a key that may be taken is no error: in the listed ones, or in any for NIL.
     UnlessTaken(*mut pg_sys::List),
     /// After a HOT update, only BRIN and its like.
     #[cfg(not(feature = "pg15"))]
@@ -180,7 +180,7 @@ pub unsafe fn insert_index_entries(
     entries: NewEntries,
 ) -> bool {
     let arbiters = if let NewEntries::UnlessTaken(list) = entries { list } else { null_mut() };
-    let (tolerates, mut is_taken) = (!arbiters.is_null(), false);
+    let (tolerates, mut is_taken) = (matches!(entries, NewEntries::UnlessTaken(_)), false);
     // SAFETY: as the caller promises.
     unsafe {
         pg_sys::ExecInsertIndexTuples(

@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, HeapTupleData, ResultRelInfo, TupleTableSlot};
 
 use super::compress::Compressor;
-use super::merge::Merger;
+use super::merge::{Attempt, Merger};
 use super::{Executor, SHOULD_FREE, hold, new_slot};
 use crate::error::Result;
 use crate::pg::compat::{self, NewEntries};
@@ -103,7 +103,7 @@ impl Leaf {
         // SAFETY: as for `take`.
         unsafe {
             let tuple = if needs_check { self.checked(executor, tuple) } else { tuple };
-            let is_merged = self.merge(executor, tuple)?;
+            let is_merged = self.merge(executor, tuple, Attempt::First)?;
             Ok((!is_merged).then(|| self.compressor.shrink(executor, tuple)))
         }
     }
@@ -151,11 +151,19 @@ impl Leaf {
     }
 
     /// Returns whether a row with the same key was there, and now has the values of `tuple`.
-    unsafe fn merge(&self, executor: &Executor, mut tuple: HeapTupleData) -> Result<bool> {
+    unsafe fn merge(
+        &self,
+        executor: &Executor,
+        mut tuple: HeapTupleData,
+        attempt: Attempt,
+    ) -> Result<bool> {
         let Some(merger) = &self.merger else { return Ok(false) };
         // SAFETY: the tuple has this table's layout.
         executor.per_row(|| unsafe {
             hold(self.slot, &mut tuple);
+            if attempt == Attempt::First && merger.is_beyond_all(self.slot) {
+                return Ok(false);
+            }
             merger.absorb(self.slot, |updated| self.complete(executor, updated))
         })
     }
@@ -166,10 +174,11 @@ impl Leaf {
         let mut tuples = std::mem::take(&mut self.waiting);
         // SAFETY: as the caller promises.
         unsafe {
-            for mut overtaken in self.store(executor, &mut tuples) {
-                while !self.merge(executor, overtaken)?
-                    && !self.store(executor, std::slice::from_mut(&mut overtaken)).is_empty()
-                {
+            for overtaken in self.store(executor, &mut tuples, Attempt::First) {
+                while !self.merge(executor, overtaken, Attempt::Further)? {
+                    if self.store(executor, &mut [overtaken], Attempt::Further).is_empty() {
+                        break;
+                    }
                 }
             }
         }
@@ -183,6 +192,7 @@ impl Leaf {
         &self,
         executor: &mut Executor,
         tuples: &mut [HeapTupleData],
+        attempt: Attempt,
     ) -> Vec<HeapTupleData> {
         if tuples.is_empty() {
             return Vec::new();
@@ -213,7 +223,8 @@ impl Leaf {
             if !executor.keeps_indexes || (*self.target).ri_NumIndices == 0 {
                 return overtaken;
             }
-            let entries = self.merger.as_ref().map_or(NewEntries::All, Merger::new_entries);
+            let entries =
+                self.merger.as_ref().map_or(NewEntries::All, |merger| merger.new_entries(attempt));
             for (carrier, tuple) in executor.carriers.iter().zip(tuples) {
                 hold(self.slot, tuple);
                 (*self.slot).tts_tid = (**carrier).tts_tid;

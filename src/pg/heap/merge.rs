@@ -5,10 +5,12 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, EState, ResultRelInfo, TupleTableSlot};
 
-use super::Executor;
+use super::{EMPTY, Executor};
 use crate::error::{Error, Result, SqlState};
 use crate::pg::compat::{self, NewEntries, attribute};
 use crate::pg::session::{check_for_interrupts, in_memory};
+
+const BTREE_ORDER_FUNCTION: u16 = 1;
 
 /// Whether this transaction may merge by the fast loader. It looks at the latest rows, not at a
 /// snapshot's. And if another session is first with a key, it inserts a row and deletes it again,
@@ -21,6 +23,13 @@ pub fn can_merge() -> bool {
     }
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Attempt {
+    First,
+    /// Inserting the row has met a key that was taken.
+    Further,
+}
+
 pub struct Merger {
     target: *mut ResultRelInfo,
     state: *mut EState,
@@ -30,9 +39,13 @@ pub struct Merger {
     /// Sees uncommitted rows too, and notes whose they are.
     dirty: pg_sys::Snapshot,
     keys: *mut pg_sys::ScanKeyData,
+    /// Compares values of the key's first column.
+    order: *mut pg_sys::FmgrInfo,
     /// Both count from 0, in this table's layout.
     key_columns: Vec<usize>,
     updated_columns: Vec<usize>,
+    /// The row with the highest key at the start. It is empty if the table was.
+    last: *mut TupleTableSlot,
     old: *mut TupleTableSlot,
     new: *mut TupleTableSlot,
 }
@@ -68,7 +81,17 @@ impl Merger {
                 |at: &usize| map.as_ref().map_or(*at as i16 + 1, |map| *map.attnums.add(*at));
             let columns = 0..(*(*relation).rd_att).natts as usize;
             let new_slot = || pg_sys::table_slot_create(relation, &raw mut (*state).es_tupleTable);
+            let (last, backward) = (new_slot(), pg_sys::ScanDirection::BackwardScanDirection);
+            let from_the_end = compat::begin_index_scan(relation, index, dirty, 0);
+            pg_sys::index_rescan(from_the_end, null_mut(), 0, null_mut(), 0);
+            if pg_sys::index_getnext_slot(from_the_end, backward, last) {
+                pg_sys::ExecMaterializeSlot(last);
+                pg_sys::slot_getallattrs(last);
+            }
+            pg_sys::index_endscan(from_the_end);
             Self {
+                order: pg_sys::index_getprocinfo(index, 1, BTREE_ORDER_FUNCTION),
+                last,
                 arbiters: pg_sys::lappend_oid(null_mut(), (*index).rd_id),
                 scan: compat::begin_index_scan(relation, index, dirty, numbers.len()),
                 key_columns: numbers.iter().map(|number| *number as usize - 1).collect(),
@@ -83,8 +106,27 @@ impl Merger {
         }
     }
 
-    pub fn new_entries(&self) -> NewEntries {
-        NewEntries::UnlessTaken(self.arbiters)
+    /// A row that another session has just inserted may meet its twin in any unique index first.
+    pub fn new_entries(&self, attempt: Attempt) -> NewEntries {
+        NewEntries::UnlessTaken(if attempt == Attempt::First { null_mut() } else { self.arbiters })
+    }
+
+    /// Whether the key lies beyond all that were there at the start, as most new keys do. If it
+    /// has appeared since, inserting it will tell.
+    ///
+    /// # Safety
+    /// As for `absorb`.
+    pub unsafe fn is_beyond_all(&self, arriving: *mut TupleTableSlot) -> bool {
+        // SAFETY: a key has a first column, which is not NULL.
+        unsafe {
+            pg_sys::slot_getallattrs(arriving);
+            let first = |slot: *mut TupleTableSlot| *(*slot).tts_values.add(self.key_columns[0]);
+            let collation = (*self.keys).sk_collation;
+            (*self.last).tts_flags & EMPTY != 0 || {
+                let (key, highest) = (first(arriving), first(self.last));
+                pg_sys::FunctionCall2Coll(self.order, collation, key, highest).value() as i32 > 0
+            }
+        }
     }
 
     /// Returns whether a row has the key of `arriving`, and gives it the new values. `complete`

@@ -131,6 +131,15 @@ fn an_updated_row_must_pass_its_constraints() {
 }
 
 #[test]
+fn a_new_row_must_be_unique_by_the_other_indexes_too() {
+    Staging::for_each_loader(|staging| {
+        staging.create_filled("item", "id int PRIMARY KEY, n int UNIQUE", "(2, 7)", "(1, 7)");
+
+        staging.refuse_with("item", json!({"stageMode": "merge"})).assert_sqlstate("23505");
+    });
+}
+
+#[test]
 fn a_key_that_arrives_twice_is_refused() {
     Staging::for_each_loader(|staging| {
         for (table, key) in [("new_key", 1), ("old_key", -1)] {
@@ -187,6 +196,7 @@ fn a_key_that_another_session_inserts_in_mid_merge_is_updated() {
     // The merge has looked for the first key, and not yet inserted it, when it checks the second.
     writer.execute(
         "ALTER TABLE stage.item ADD CHECK (id <> 2 OR pg_advisory_xact_lock_shared(1)::text = '');
+         CREATE UNIQUE INDEX ON stage.item (part, id);
          SELECT pg_advisory_lock(1)",
     );
 

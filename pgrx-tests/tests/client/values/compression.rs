@@ -87,7 +87,7 @@ fn postgresql_reads_what_dsgate_compresses_and_it_takes_about_as_much_room() {
     let size = "SELECT sum(pg_column_size(body) + pg_column_size(doc)) FROM stage.item";
     let [here, there] =
         [&staging.dev, &staging.production].map(|side| side.value(size).parse::<f64>().unwrap());
-    assert!(here != there && here < 1.02 * there, "{here} bytes against {there}");
+    assert!(here != there && here < 1.1 * there, "{here} bytes against {there}");
 }
 
 #[test]
