@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::TcpListener;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 
@@ -17,6 +18,14 @@ impl Daemon {
     pub fn spawn(command: &mut Command, log: &Path) -> Self {
         let log = File::options().create(true).append(true).open(log).unwrap();
         command.stdout(log.try_clone().unwrap()).stderr(log);
+        // A shell's background job ignores this signal, and so would every server that it starts.
+        // SAFETY: signal is safe to call between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::signal(libc::SIGQUIT, libc::SIG_DFL);
+                Ok(())
+            })
+        };
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
         let daemon = Self { child };
         File::create(daemon.pid_file()).unwrap();
