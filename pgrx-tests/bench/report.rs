@@ -38,11 +38,13 @@ pub fn print_workload(workload: &Workload, costs: &[Cost]) {
     println!("### {}\n", workload.title);
     println!("| {} |", header.join(" | "));
     println!("|---|{}", "--:|".repeat(header.len() - 1));
-    for (contender, cost) in results() {
+    for (place, (contender, cost)) in results().enumerate() {
         let mut cells = vec![contender.name.clone()];
         cells.extend([cost.wall, cost.production_cpu, cost.dev_cpu].map(time));
         cells.push(format!("{:.1} MB", cost.peak_kilobytes as f64 / 1024.0));
-        if let Some((_, peer)) = fastest_peer {
+        if workload.unrated == Some(place) {
+            cells.resize(header.len(), String::new());
+        } else if let Some((_, peer)) = fastest_peer {
             cells.push(ratio(peer.wall, cost.wall));
             cells.push(ratio(cost.production_cpu, peer.production_cpu));
         }

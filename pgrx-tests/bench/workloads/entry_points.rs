@@ -8,7 +8,7 @@ use crate::rig::{Rig, source_connection};
 use crate::shapes::tables::{ORDER_COLUMNS, ORDER_VALUES};
 
 const SMALL: u64 = 100;
-const SMALL_REPEATS: u32 = 50;
+const SMALL_REPEATS: u32 = 300;
 
 pub fn loading_small(rig: &Rig) -> Workload {
     let table = create(rig, "few_orders", SMALL);
@@ -109,6 +109,7 @@ fn reading(rig: &Rig, table: &'static str, rows: u64) -> Workload {
     ];
     Workload {
         reset: Some(String::new()),
+        unrated: Some(0),
         ..Workload::new(format!("Calls that load nothing, {rows} rows"), contenders)
     }
 }

@@ -54,10 +54,19 @@ pub struct Workload {
     pub remarks: Remarks,
     /// Run on DEV after each measurement, in place of a TRUNCATE of the loaded table.
     pub reset: Option<String>,
+    /// The place of a contender that does other work than the peers, and so gets no ratio.
+    pub unrated: Option<usize>,
 }
 
 impl Workload {
     pub fn new(title: String, contenders: Vec<Contender>) -> Self {
-        Self { title, contenders, repeats: 1, reset: None, remarks: Box::new(|_| Vec::new()) }
+        Self {
+            title,
+            contenders,
+            repeats: 1,
+            reset: None,
+            unrated: None,
+            remarks: Box::new(|_| Vec::new()),
+        }
     }
 }

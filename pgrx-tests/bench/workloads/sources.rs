@@ -55,6 +55,7 @@ pub fn csv(rig: &Rig) -> Workload {
     let title = format!("TPC-H lineitem as a CSV file, {} rows", tables[0].1);
     Workload {
         remarks: Box::new(remarks),
+        unrated: Some(3),
         ..Workload::new(title, vec![whole, copy(), with_analyze(copy()), tenth])
     }
 }

@@ -32,6 +32,10 @@ fn text_is_converted_in_names_values_and_containers() {
             staging.stage("größe");
 
             assert_eq!(staging.dev.table("stage.größe"), [r#"Öl|äöü|{ß}|{"é": "ÿ"}|<ä/>|groß"#]);
+            let matches = "SELECT matches FROM dsgate.verify('9', '{stage}')";
+            assert_eq!(staging.dev.value(matches), "t");
+            staging.dev.execute("UPDATE stage.größe SET länge = 'Ol'");
+            assert_eq!(staging.dev.value(matches), "f");
         });
     }
 }
