@@ -62,7 +62,11 @@ pub fn connect(production: &Connection) -> Result<Session, Stop> {
         Driver::Snowflake => Err(Error::new(
             SqlState::FEATURE_NOT_SUPPORTED,
             format!("this needs a PostgreSQL connection, but {} is Snowflake", production.name),
-        ).with_hint("Give copy_environment a target in Snowflake, or load this database through stageFromDB.")
+        )
+        .with_hint(
+            "Give copy_environment a target in Snowflake, \
+             or load this database through stageFromDB.",
+        )
         .into()),
         Driver::Postgres => {
             match Session::to_production(production, connections::login(production)?)? {

@@ -191,7 +191,9 @@ fn lock(member: &Member) -> Result<Target> {
 fn explain_key(mut error: Error) -> Error {
     if error.state == SqlState::FOREIGN_KEY_VIOLATION {
         error.hint.get_or_insert_with(|| {
-            "Copy both tables of that key in one call of copy_environment, and mask its columns alike on both.".into()
+            "Copy both tables of that key in one call of copy_environment, \
+             and mask its columns alike on both."
+                .into()
         });
     }
     error

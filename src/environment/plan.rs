@@ -284,9 +284,11 @@ impl Plan {
 
 fn not_replaceable(table: &Listed) -> Option<Error> {
     let hint = if !table.schema_usable || !table.replaceable {
-        "A copy needs USAGE on its schema, and INSERT and TRUNCATE on it. dsgate.check_setup() gives the statements."
+        "A copy needs USAGE on its schema, and INSERT and TRUNCATE on it. \
+         dsgate.check_setup() gives the statements."
     } else if table.has_policies {
-        "Row-level security applies to the caller, and a copy replaces every row. Let the table's owner copy it."
+        "Row-level security applies to the caller, and a copy replaces every row. \
+         Let the table's owner copy it."
     } else {
         return None;
     };

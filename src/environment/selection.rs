@@ -144,7 +144,8 @@ impl Selection {
     }
 
     pub fn excludes(&self, table: &TableName) -> bool {
-        matches!(self, Self::Many { exclude, .. } if exclude.iter().any(|pattern| fits(pattern, table)))
+        let Self::Many { exclude, .. } = self else { return false };
+        exclude.iter().any(|pattern| fits(pattern, table))
     }
 
     /// The base tables to copy whole. A partitioned table stands for its partitions, unless one

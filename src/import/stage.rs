@@ -9,7 +9,7 @@ use crate::action::{LoadMode, LoadType, ObjectType, TRUNCATE_BEFORE};
 use crate::catalog::connections;
 use crate::catalog::tables::Table;
 use crate::connection::{Connection, ConnectionId};
-use crate::dialect::ident;
+use crate::dialect::{TableName, ident};
 use crate::error::{Error, Result};
 use crate::gate::{Reason, Refusal, Stop};
 use crate::load::{Load, Loaded, SMALL_LOAD_BYTES, Target};
@@ -115,10 +115,9 @@ fn rewritten_action(
     for item in select.items.iter_mut().filter(|item| item.sql != ident(&item.field.name)) {
         item.sql = format!("{} AS {}", item.sql, ident(&item.field.name));
     }
-    let source = transfer.source_name();
-    let name = &target.name;
-    let mut loaded =
-        json!({"objectTypeId": ObjectType::TABLE, "schema": name.schema, "name": name.name});
+    let object = |name: &TableName| json!({"objectTypeId": ObjectType::TABLE, "schema": name.schema, "name": name.name});
+    let (mut read, mut loaded) = (object(transfer.source_name()), object(&target.name));
+    read["connection"] = production.to_json();
     if let Some(remote) = &target.snowflake {
         loaded["connection"] = remote.server().into();
     }
@@ -127,7 +126,7 @@ fn rewritten_action(
         "moduleClass": REMOTE_CLASS,
         "code": select.sql(None),
         "attributes": {TRUNCATE_BEFORE: if mode == LoadMode::Replace { "Y" } else { "N" }},
-        "sources": [{"connection": production.to_json(), "objectTypeId": ObjectType::TABLE, "schema": source.schema, "name": source.name}],
+        "sources": [read],
         "targets": [loaded],
     }))
     .map_err(Error::internal)

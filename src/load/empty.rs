@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use super::keys::{self, Key};
-use super::{Member, Target};
+use super::target::{Member, Target};
 use crate::catalog::rules::relatives;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
 use crate::pg::{spi, storage};
 
-/// Up to this size, deleting the rows is cheaper than making and syncing new files. Dead rows count,
-/// so a table that nobody vacuums gets new files before it grows further.
+/// Up to this size, deleting the rows is cheaper than making and syncing new files. Dead rows
+/// count, so a table that nobody vacuums gets new files before it grows further.
 const MOST_PAGES_TO_DELETE: u32 = 16;
 
 /// A few pages of rows, and the maps and TOAST index that any table has.
@@ -45,7 +45,8 @@ pub fn all(targets: &[&Target], keys: &[Key]) -> Result<()> {
     let emptied: HashSet<u32> = tables.iter().flat_map(|target| target.member_oids()).collect();
     let quiet = tables.iter().any(|target| target.bypasses_triggers());
     if quiet || keys.iter().any(|key| !emptied.contains(&key.key.table)) {
-        // TRUNCATE would fire triggers, refuse, or cascade. The keys are checked after the load instead.
+        // TRUNCATE would fire triggers, refuse, or cascade. The keys are checked after the load
+        // instead.
         for member in tables.iter().flat_map(|target| &target.members) {
             match member.kind {
                 Kind::Foreign => spi::execute(

@@ -33,7 +33,12 @@ bind! {
         state: *mut EState,
     ) -> *mut ResultRelInfo;
     pub fn ExecCleanupTupleRouting(modify: *mut pg_sys::ModifyTableState, routing: Routing);
-    pub fn ExecComputeStoredGenerated(target: *mut ResultRelInfo, state: *mut EState, slot: *mut TupleTableSlot, command: pg_sys::CmdType::Type);
+    pub fn ExecComputeStoredGenerated(
+        target: *mut ResultRelInfo,
+        state: *mut EState,
+        slot: *mut TupleTableSlot,
+        command: pg_sys::CmdType::Type,
+    );
     pub fn has_superclass(table: Oid) -> bool;
     pub fn CheckTableForSerializableConflictIn(relation: pg_sys::Relation);
     pub fn datum_image_eq(a: Datum, b: Datum, by_value: bool, length: i32) -> bool;

@@ -237,7 +237,10 @@ impl<'a> Converted<'a> {
         };
         let steps = outputs.iter().map(step).collect::<Result<Vec<_>>>()?;
         let is_plain = |(index, step): (usize, &Step)| step.unchanged_field() == Some(index);
-        let parses = |output: &Output| matches!(output.input, Input::Field(index) if rows.fields()[index].data_type.is_string() && !output.field.data_type.is_string());
+        let parses = |output: &Output| {
+            let Input::Field(index) = output.input else { return false };
+            rows.fields()[index].data_type.is_string() && !output.field.data_type.is_string()
+        };
         let mut stored = rows.fields().to_vec();
         for (_, field) in stored.iter_mut().enumerate().filter(|(index, _)| rows.is_packed(*index))
         {

@@ -28,8 +28,8 @@ pub(super) fn scan(relation: &Relation, mut visit: impl FnMut(*mut pg_sys::Tuple
     }
 }
 
-/// Does what TRUNCATE does, its triggers too if wanted, but ignores foreign keys. The caller has checked the
-/// privilege, and must check the keys afterwards.
+/// Does what TRUNCATE does, its triggers too if wanted, but ignores foreign keys. The caller has
+/// checked the privilege, and must check the keys afterwards.
 pub fn truncate_despite_keys(table: u32, fires_triggers: bool) {
     let relation = Relation::open(table, Strength::Replace);
     // SAFETY: the steps of ExecuteTruncateGuts, under its lock.

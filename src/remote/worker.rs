@@ -1,4 +1,5 @@
-//! The worker process. Its main thread only moves messages; the drivers block in threads of their own.
+//! The worker process. Its main thread only moves messages; the drivers block in threads of their
+//! own.
 
 use std::io::Read;
 use std::os::fd::AsFd;
@@ -14,7 +15,8 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::channel::{Channel, Closed};
 use crate::pg::process::{self, worker_function};
 
-/// How long a parked worker waits for its caller's next call. A default server has only eight slots.
+/// How long a parked worker waits for its caller's next call. A default server has only eight
+/// slots.
 const IDLE_LIMIT: Duration = Duration::from_secs(2);
 /// How long it tries to cancel and sign off before it exits, which closes the sockets anyway.
 const FAREWELL_LIMIT: Duration = Duration::from_millis(500);

@@ -36,7 +36,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// The size at which a producer hands a batch on. It is small enough to stay in the CPU's cache.
+    /// The size at which a producer hands a batch on. It is small enough to stay in the CPU's
+    /// cache.
     pub const TARGET_BYTES: usize = 128 << 10;
 
     pub fn clear(&mut self) {
@@ -95,7 +96,8 @@ impl Batch {
         self.bytes.truncate(aligned);
     }
 
-    /// Leaves room for the longest header that `columns` can need, and returns where the data starts.
+    /// Leaves room for the longest header that `columns` can need, and returns where the data
+    /// starts.
     #[inline]
     pub(super) fn begin_row(&mut self, columns: usize) -> usize {
         let start = self.bytes.len().next_multiple_of(TUPLE_ALIGN);

@@ -19,7 +19,8 @@ const SCALAR: u32 = 0x1000_0000;
 const OBJECT: u32 = 0x2000_0000;
 const ARRAY: u32 = 0x4000_0000;
 
-// A child's word is its kind and its length. Every 32nd gives its end instead, to speed up look-ups.
+// A child's word is its kind and its length. Every 32nd gives its end instead, to speed up
+// look-ups.
 const STRING: u32 = 0;
 const NUMBER: u32 = 0x1000_0000;
 const FALSE: u32 = 0x2000_0000;

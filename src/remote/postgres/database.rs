@@ -45,9 +45,11 @@ impl Database for Session {
     }
 
     fn doubt_about_fullness(&mut self, table: &TableName) -> Result<Option<&'static str>> {
-        let may_ask = "SELECT has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, 'is_delta', 'SELECT') \
+        let may_ask = "SELECT has_schema_privilege(n.oid, 'USAGE') \
+                AND has_column_privilege(c.oid, 'is_delta', 'SELECT') \
             FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace \
-            WHERE n.nspname = 'dsgate' AND c.relname = 'staging_loads' AND pg_relation_size(c.oid) > 0";
+            WHERE n.nspname = 'dsgate' AND c.relname = 'staging_loads' \
+                AND pg_relation_size(c.oid) > 0";
         match self.run(Statement::Script(may_ask.into()))?.concat().as_str() {
             "" => return Ok(None),
             "f" => {
@@ -57,7 +59,8 @@ impl Database for Session {
             }
             _ => {}
         }
-        let is_delta = "SELECT is_delta::text FROM dsgate.staging_loads WHERE target_schema = $1 AND target_name = $2";
+        let is_delta = "SELECT is_delta::text FROM dsgate.staging_loads \
+            WHERE target_schema = $1 AND target_name = $2";
         let is_delta = self.run(Statement::Bound(
             is_delta.into(),
             vec![table.schema.clone(), table.name.clone()],

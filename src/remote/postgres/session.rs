@@ -13,7 +13,8 @@ use crate::remote::link::Link;
 use crate::remote::protocol;
 use crate::wire::native::EXPORT_FUNCTION;
 
-/// A table's rows flow without pause, so long silence is a fault. A source's query may think for hours.
+/// A table's rows flow without pause, so long silence is a fault. A source's query may think for
+/// hours.
 const PRODUCTION_STALL_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Session {
@@ -108,7 +109,8 @@ impl Session {
             .map(|id| format!("SET TRANSACTION SNAPSHOT {}; ", literal(id)))
             .unwrap_or_default();
         format!(
-            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; {import}{settings}SET LOCAL search_path = {CATALOG_PATH}"
+            "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; \
+             {import}{settings}SET LOCAL search_path = {CATALOG_PATH}"
         )
     }
 
@@ -122,8 +124,9 @@ impl Session {
         user_queries: &[String],
     ) -> Result<Vec<String>> {
         let has_export_function = format!(
-            "SELECT EXISTS (SELECT FROM pg_proc WHERE proname = '{EXPORT_FUNCTION}' AND prolang = 13 \
-             AND pronamespace = to_regnamespace('dsgate') AND has_schema_privilege(pronamespace, 'USAGE') \
+            "SELECT EXISTS (SELECT FROM pg_proc WHERE proname = '{EXPORT_FUNCTION}' \
+             AND prolang = 13 AND pronamespace = to_regnamespace('dsgate') \
+             AND has_schema_privilege(pronamespace, 'USAGE') \
              AND has_function_privilege(oid, 'EXECUTE'))"
         );
         self.path = path.into();
@@ -149,7 +152,8 @@ impl Session {
         Ok(values.collect())
     }
 
-    /// Sets a setting for this transaction and its further streams, out of sight of the server's log.
+    /// Sets a setting for this transaction and its further streams, out of sight of the server's
+    /// log.
     pub(super) fn set_secret(&mut self, name: &str, value: &str) -> Result<()> {
         let random = if self.major_version() >= 13 { "gen_random_uuid()" } else { "random()" };
         let statement =
@@ -179,7 +183,8 @@ impl Session {
         )))
     }
 
-    /// As `run`, with `meanwhile` running here. A query that `takes_long` has no default time limit.
+    /// As `run`, with `meanwhile` running here. A query that `takes_long` has no default time
+    /// limit.
     pub fn run_during<T>(
         &mut self,
         query: String,

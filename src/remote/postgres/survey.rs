@@ -16,8 +16,10 @@ pub(super) const SURVEY_QUERY: &str = include_str!("../../../sql/queries/survey.
 
 /// Whether a relation that this transaction has locked got new files after its snapshot was taken.
 /// The snapshot would then see a table that was truncated and reloaded as empty.
-const REWRITTEN_QUERY: &str = "SELECT EXISTS (SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_class c ON c.oid = l.relation \
-     WHERE l.pid = pg_catalog.pg_backend_pid() AND c.relfilenode <> '0' AND c.relfilenode <> pg_catalog.pg_relation_filenode(c.oid))";
+const REWRITTEN_QUERY: &str = "SELECT EXISTS (\
+    SELECT FROM pg_catalog.pg_locks l JOIN pg_catalog.pg_class c ON c.oid = l.relation \
+    WHERE l.pid = pg_catalog.pg_backend_pid() AND c.relfilenode <> '0' \
+    AND c.relfilenode <> pg_catalog.pg_relation_filenode(c.oid))";
 
 #[derive(Clone, Copy, Deserialize)]
 pub struct Size {
@@ -75,7 +77,8 @@ pub(super) fn begin_locked(
     touching: &[String],
 ) -> Result<(Vec<String>, bool)> {
     const MOST_ATTEMPTS: usize = 5;
-    // Whoever exported the snapshot holds the tables, so a lock to wait for may be waiting for them.
+    // Whoever exported the snapshot holds the tables, so a lock to wait for may be waiting for
+    // them.
     let nowait = if session.snapshot.is_some() { " NOWAIT" } else { "" };
     // The lock has to come before the snapshot, and only LOCK takes it without one.
     match session.begin(

@@ -27,7 +27,8 @@ pub struct Client {
     cancel: Cancel,
     running: Running,
     tls: Tls,
-    /// The crate has prepared statements of its own, which a pooler must not pass to another client.
+    /// The crate has prepared statements of its own, which a pooler must not pass to another
+    /// client.
     has_type_statements: bool,
 }
 
@@ -148,7 +149,8 @@ impl Client {
         Ok(fields)
     }
 
-    /// Passes the rows of a binary COPY to `take`, one or more at a time. It succeeds only if the stream's trailer came.
+    /// Passes the rows of a binary COPY to `take`, one or more at a time. It succeeds only if the
+    /// stream's trailer came.
     pub fn copy(&mut self, statement: &str, mut take: impl FnMut(&[u8])) -> Result<()> {
         let malformed = || {
             Error::remote(
@@ -200,8 +202,8 @@ fn sign_in(login: &Login, connector: &Connector, needs_tls: bool) -> Result<post
     };
     let mut config = configuration(&login.options);
     let has_unix_socket = login.options.items("host").any(|host| host.starts_with('/'));
-    // Direct TLS hands the socket to `connector`, which decides by itself. The client does not allow
-    // it for a Unix socket, on which libpq never uses TLS either.
+    // Direct TLS hands the socket to `connector`, which decides by itself. The client does not
+    // allow it for a Unix socket, on which libpq never uses TLS either.
     if has_unix_socket && !needs_tls {
         config.ssl_mode(SslMode::Disable);
     } else {

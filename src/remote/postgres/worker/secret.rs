@@ -7,13 +7,15 @@ use crate::error::{Error, Result, SqlState};
 use crate::remote::postgres::Statement;
 
 const UNPAD: &str = "SELECT left(set_config($1, string_agg(to_hex(\
-     ('x' || substr($2, i, 1))::bit(4)::int4 # ('x' || substr(current_setting($1), i, 1))::bit(4)::int4\
+     ('x' || substr($2, i, 1))::bit(4)::int4 \
+     # ('x' || substr(current_setting($1), i, 1))::bit(4)::int4\
      ), '' ORDER BY i), true), 0) FROM generate_series(1, length($2)) AS i";
 
 /// `value` is at most 64 hexadecimal digits. It lasts until the transaction ends.
 pub fn set(client: &mut Client, name: &str, value: &str, random: &str) -> Result<()> {
     let make_pad = format!(
-        "SELECT set_config($1, encode(sha256(convert_to({random}::text || {random}::text, 'UTF8')), 'hex'), true)"
+        "SELECT set_config($1, encode(sha256(\
+         convert_to({random}::text || {random}::text, 'UTF8')), 'hex'), true)"
     );
     let pad = client.run(&Statement::Bound(make_pad, vec![name.into()]))?.concat();
     let xor = |(a, b): (char, char)| char::from_digit(a.to_digit(16)? ^ b.to_digit(16)?, 16);
