@@ -14,6 +14,8 @@ use crate::remote::link;
 const PATIENCE: Duration = Duration::from_secs(3);
 /// The same for a caller that has been told to stop.
 const BRIEF_PATIENCE: Duration = Duration::from_millis(300);
+/// A worker starts or fails within milliseconds, unless the server is at a standstill.
+const START_PATIENCE: Duration = Duration::from_secs(10);
 
 /// Has a worker, named by its symbol and title, do something about `failure` in a transaction of
 /// its own. Without an answer in time, the worker finishes by itself.
@@ -29,13 +31,17 @@ pub fn send<T: DeserializeOwned>(
         link::dismiss_worker();
         start(patience)
     })?;
-    channel.tell(errand)?;
+    // The message goes with the caller's end of the channel, until the worker has it.
+    if !matches!(channel.tell(errand).and_then(|()| channel.hear(START_PATIENCE)), Ok(Some(()))) {
+        return Err(Error::new(SqlState::NO_FREE_WORKER, "a background worker did not start")
+            .with_hint("The server's log may say why."));
+    }
     Ok(channel.hear(patience)?)
 }
 
 /// In the worker: its errand, unless the caller went before it had sent all of it.
 pub fn receive<T: DeserializeOwned>(channel: &mut Channel) -> Option<T> {
-    let errand = channel.hear(Duration::MAX);
-    channel.take_over();
-    errand.ok().flatten()
+    let errand = channel.hear(Duration::MAX).ok().flatten()?;
+    let _ = channel.tell(&());
+    Some(errand)
 }

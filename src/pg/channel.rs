@@ -36,7 +36,7 @@ pub enum Duty {
     Network,
     /// It may connect, and is terminated when the caller drops its end without parking it.
     Job,
-    /// It may connect, and gets its message even if the caller has gone. It must `take_over`.
+    /// It may connect, and goes on when the caller has gone.
     Errand,
 }
 
@@ -80,15 +80,9 @@ impl Channel {
         };
         channel.worker = channel.register(duty, symbol, title, patience)?;
         channel.join(REQUESTS_AT, REPLIES_AT, channel.worker);
-        // SAFETY: the segment is attached. A callback also runs on FATAL, which skips `drop`.
-        unsafe {
-            match duty {
-                Duty::Network => {}
-                Duty::Job => {
-                    pg_sys::on_dsm_detach(channel.segment, Some(end_job), channel.worker.into())
-                }
-                Duty::Errand => pg_sys::dsm_pin_segment(channel.segment),
-            }
+        if duty == Duty::Job {
+            // SAFETY: the segment is attached. A callback also runs on FATAL, which skips `drop`.
+            unsafe { pg_sys::on_dsm_detach(channel.segment, Some(end_job), channel.worker.into()) }
         }
         Ok(channel)
     }
@@ -245,13 +239,6 @@ impl Channel {
             // SAFETY: the handle lives as long as `self`.
             unsafe { pg_sys::TerminateBackgroundWorker(self.worker) }
         }
-    }
-
-    /// An errand's worker has heard all that it will, so the segment may go with its last user.
-    pub fn take_over(&self) {
-        // The caller pins the segment before it sends, and only `take_over` unpins it.
-        // SAFETY: the segment is attached.
-        unsafe { pg_sys::dsm_unpin_segment(pg_sys::dsm_segment_handle(self.segment)) }
     }
 
     /// The caller says that it has no use for the worker just now.

@@ -110,3 +110,23 @@ fn a_shutdown_is_not_held_up_or_spoilt_by_a_run() {
     let log = cluster.log();
     assert!(log.contains("database system is shut down") && !log.contains("abnormal"), "{log}");
 }
+
+#[test]
+fn a_worker_that_never_starts_leaves_a_warning_and_no_shared_memory() {
+    let cluster = Cluster::builder().setting("dynamic_shared_memory_type", "mmap").start();
+    let dev = cluster.create_database("dev");
+    dev.install_dsgate();
+    dev.run_error(&Warehouse::import("t"));
+    dev.execute("ALTER SYSTEM SET dynamic_library_path = '/nowhere'");
+    dev.execute("SELECT pg_reload_conf()");
+    dev.wait_for("SELECT current_setting('dynamic_library_path') = '/nowhere'");
+
+    dev.run_error(&Warehouse::import("t")).assert_sqlstate("42704");
+
+    let warnings: String = dev.take_notices().into_iter().map(|notice| notice.message).collect();
+    assert!(warnings.contains("this failure is not in dsgate.runs"), "{warnings}");
+    dev.wait_for(
+        "SELECT NOT EXISTS (SELECT FROM pg_ls_dir('pg_dynshmem') AS name
+                            WHERE (pg_stat_file('pg_dynshmem/' || name, true)).size > 2 ^ 21)",
+    );
+}
