@@ -96,6 +96,10 @@ impl<'a> Index<'a> {
         self.0.get(&Self::key(name)).map_or(&[], Vec::as_slice)
     }
 
+    fn has_the_names_of(&self, other: &Index<'_>) -> bool {
+        self.0.len() == other.0.len() && self.0.keys().all(|key| other.0.contains_key(key))
+    }
+
     /// The partner of `name`, which is a table of `own`. A table that has an exact partner is
     /// nobody else's.
     fn partner(&self, name: &TableName, own: &Index<'_>) -> Result<Option<&'a Listed>> {
@@ -134,13 +138,27 @@ fn list_both_sides(
     let mut list = |patterns: &[String]| -> Result<_> {
         let (mut there, here) = session.list(patterns, || listing::tables(patterns))?;
         add_up_partitions(&mut there);
-        Ok(selection.resolved(&here, &there, &schemas).map(|exact| (exact, here, there)))
+        Ok((here, there))
     };
-    // Only all tables can tell whether a name fits nothing, and which was meant.
-    match selection.narrow_patterns().map(|patterns| list(&patterns)).transpose()? {
-        Some(Ok(listed)) => Ok(listed),
-        _ => list(&selection.patterns())?,
+    let knows_all_exclusions = |here: &[Listed], there: &[Listed]| {
+        [here, there].into_iter().all(|side| !selection.may_exclude_from_above(side))
+    };
+    // Only all tables can tell whether a name fits nothing, or a table has no partner.
+    if let Some(patterns) = selection.narrow_patterns() {
+        let (here, there) = list(&patterns)?;
+        if let Ok(exact) = selection.resolved(&here, &there, &schemas)
+            && Index::new(&here).has_the_names_of(&Index::new(&there))
+            && knows_all_exclusions(&here, &there)
+        {
+            return Ok((exact, here, there));
+        }
     }
+    let (mut here, mut there) = list(&selection.patterns())?;
+    let exact = selection.resolved(&here, &there, &schemas)?;
+    if !knows_all_exclusions(&here, &there) {
+        (here, there) = list(&["%".into()])?;
+    }
+    Ok((exact, here, there))
 }
 
 impl Plan {

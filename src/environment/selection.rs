@@ -148,6 +148,13 @@ impl Selection {
         exclude.iter().any(|pattern| fits(pattern, table))
     }
 
+    /// Whether one of `tables` is a partition of a table that they lack, and `exclude` may name.
+    pub fn may_exclude_from_above(&self, tables: &[Listed]) -> bool {
+        let oids: HashSet<u32> = tables.iter().map(|table| table.oid).collect();
+        matches!(self, Self::Many { exclude, .. } if !exclude.is_empty())
+            && tables.iter().filter_map(|table| table.parent).any(|parent| !oids.contains(&parent))
+    }
+
     /// The base tables to copy whole. A partitioned table stands for its partitions, unless one
     /// of them is excluded or foreign; then the others stand for themselves.
     pub fn pick<'a>(&self, tables: &'a [Listed]) -> Vec<&'a Listed> {

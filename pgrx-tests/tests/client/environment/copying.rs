@@ -86,6 +86,38 @@ fn nothing_outside_the_selection_is_emptied_and_a_group_fails_whole() {
 }
 
 #[test]
+fn excluding_a_partitioned_table_protects_its_partitions_in_another_schema() {
+    let warehouse = Warehouse::default();
+    warehouse.execute_on_both(
+        "CREATE TABLE stage.note (id int);
+         CREATE TABLE public.sale (id int) PARTITION BY LIST (id);
+         CREATE TABLE stage.sale_1 PARTITION OF public.sale DEFAULT",
+    );
+
+    assert_eq!(plan(&warehouse.dev, "target", ""), ["stage.note", "stage.sale_1"]);
+    for more in ["", ", include => '{note,sale_1}'"] {
+        for pattern in ["public.sale", "*sale"] {
+            let more = format!("{more}, exclude => '{{{pattern}}}'");
+            assert_eq!(plan(&warehouse.dev, "target", &more), ["stage.note"], "{more}");
+        }
+    }
+}
+
+#[test]
+fn an_included_partition_finds_its_partner_outside_productions_table() {
+    let warehouse = Warehouse::default();
+    warehouse.execute_on_both(
+        "CREATE TABLE stage.sale (id int) PARTITION BY LIST (id);
+         CREATE TABLE stage.early PARTITION OF stage.sale FOR VALUES IN (1);
+         CREATE TABLE stage.late PARTITION OF stage.sale FOR VALUES IN (2)",
+    );
+    warehouse.production.execute("ALTER TABLE stage.sale DETACH PARTITION stage.early");
+
+    let more = ", include => '{sale}', exclude => '{late}'";
+    assert_eq!(plan(&warehouse.dev, "target, action", more), ["stage.early|copy"]);
+}
+
+#[test]
 fn a_key_that_only_this_side_has_is_checked_for_every_kind_of_value() {
     let warehouse = Warehouse::default();
     warehouse.execute_on_both("CREATE TABLE stage.p (a int8, b int4, PRIMARY KEY (a, b)); CREATE TABLE stage.c (b int2, a int4)");
