@@ -57,7 +57,7 @@ pub fn check_type(table: &Table, column: &Column, mask: &Mask) -> Result<()> {
         outcomes.iter().filter_map(|outcome| outcome.masked.as_ref()).collect();
     let longest = values.iter().map(|value| value.trim_end().chars().count()).max().unwrap_or(0);
     match shape(column) {
-        Shape::Text { length: Some(length) } if longest > length as usize => {
+        Shape::Text { length: Some(length), .. } if longest > length as usize => {
             unfit(format!("it gives {longest} characters, but the column is {}", column.type_name))
         }
         Shape::Text { .. } => Ok(()),
@@ -124,7 +124,7 @@ pub fn outcomes(
 fn sample(shape: Shape, only_digits: bool) -> String {
     let texts = ["anna%s@example.org", "anna.muster@example%s.org", "%s Muster", "0004711%s"];
     match shape {
-        Shape::Text { length } => {
+        Shape::Text { length, .. } => {
             let text = match only_digits {
                 true => "(19800100 + i % 28 + 1 + i / 28 * 10000)::text".into(),
                 false => format!("format(({}::text[])[i % 4 + 1], i)", literal(&array(texts))),

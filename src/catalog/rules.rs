@@ -344,7 +344,8 @@ pub fn keyed(masks: Vec<Mask>) -> Result<Masks> {
 }
 
 pub fn shape(column: &Column) -> Shape {
-    Shape::of(tuples::base_type(column.data_type), &column.type_name)
+    let base = tuples::base_type(column.data_type);
+    Shape::of(base, &tuples::type_name(base))
 }
 
 pub fn relatives(tables: &[u32]) -> Result<Vec<Named>> {

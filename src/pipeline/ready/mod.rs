@@ -141,6 +141,8 @@ impl Ready {
 pub enum Shape {
     Text {
         length: Option<u32>,
+        /// Whether values that differ only in letter case are equal.
+        ignores_case: bool,
     },
     Integer {
         largest: i64,
@@ -156,13 +158,14 @@ pub enum Shape {
 }
 
 impl Shape {
-    /// `base` is the type beneath all domains.
+    /// `base` is the type beneath all domains, and `type_name` its name.
     pub fn of(base: DataType, type_name: &str) -> Self {
         // A modifier counts the four bytes of a varlena's header too.
         let modifier = Some(base.modifier - 4).filter(|modifier| *modifier >= 0);
+        let text = |length| Self::Text { length, ignores_case: false };
         match base.built_in() {
-            Some(Type::NAME) => Self::Text { length: Some(63) },
-            _ if base.is_string() => Self::Text { length: modifier.map(i32::unsigned_abs) },
+            Some(Type::NAME) => text(Some(63)),
+            _ if base.is_string() => text(modifier.map(i32::unsigned_abs)),
             Some(Type::INT2) => Self::Integer { largest: i16::MAX.into() },
             Some(Type::INT4) => Self::Integer { largest: i32::MAX.into() },
             Some(Type::INT8) => Self::Integer { largest: i64::MAX },
@@ -174,7 +177,9 @@ impl Shape {
             Some(Type::TIMESTAMP | Type::TIMESTAMPTZ) => Self::Timestamp,
             Some(Type::UUID) => Self::Uuid,
             Some(Type::BYTEA) => Self::Bytes,
-            None if type_name.ends_with(".citext") => Self::Text { length: None },
+            None if type_name.rsplit('.').next() == Some("citext") => {
+                Self::Text { length: None, ignores_case: true }
+            }
             _ => Self::Other,
         }
     }

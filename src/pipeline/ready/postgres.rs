@@ -22,10 +22,11 @@ pub fn sql(ready: Ready, value: &str, shape: Shape) -> Result<String> {
     let is_key = matches!(ready.kind, Kind::Digits | Kind::Hash | Kind::Postcode | Kind::Phone);
     let sql = match (ready.kind, shape) {
         (Kind::Null, _) => Some("NULL".into()),
-        (Kind::Iban, Shape::Text { length: Some(..15) }) => {
+        (Kind::Iban, Shape::Text { length: Some(..15), .. }) => {
             return Err(unfit("needs a column of at least 15 characters"));
         }
-        (_, Shape::Text { length }) => {
+        (_, Shape::Text { length, ignores_case }) => {
+            let value = if ignores_case { in_one_case(ready.kind, value) } else { value.into() };
             // The column's collation must have no say. SAP writes '' for NULL, so that stays.
             let text = format!("({value}::text COLLATE \"C\")");
             of_text(ready, &text, length.unwrap_or(u32::MAX))
@@ -46,6 +47,13 @@ pub fn sql(ready: Ready, value: &str, shape: Shape) -> Result<String> {
         _ => None,
     };
     sql.ok_or_else(|| unfit("does not apply to this column's type"))
+}
+
+/// One spelling for all values that citext takes as equal. Where the mask picks words it is theirs,
+/// so that the word that was there is still recognised.
+fn in_one_case(kind: Kind, value: &str) -> String {
+    let lower = format!("lower({value}::text COLLATE \"default\")");
+    if kind.has_words() { format!("initcap({lower} COLLATE \"C\")") } else { lower }
 }
 
 /// `text` is neither NULL nor empty, and the result has at most `length` characters.
@@ -360,11 +368,12 @@ mod tests {
     #[test]
     fn a_mask_that_cannot_fit_is_refused() {
         let fits = |kind: Kind, shape| sql(kind.into(), "v", shape).is_ok();
+        let text = |length| Shape::Text { length, ignores_case: false };
         assert!(fits(Kind::Null, Shape::Other));
-        assert!(fits(Kind::Iban, Shape::Text { length: Some(15) }));
-        assert!(!fits(Kind::Iban, Shape::Text { length: Some(14) }));
+        assert!(fits(Kind::Iban, text(Some(15))));
+        assert!(!fits(Kind::Iban, text(Some(14))));
         assert!(!fits(Kind::Email, Shape::Date));
-        assert!(!fits(Kind::Noise, Shape::Text { length: None }));
+        assert!(!fits(Kind::Noise, text(None)));
     }
 
     #[test]

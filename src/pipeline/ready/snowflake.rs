@@ -46,7 +46,7 @@ impl Steps {
         self.needs_key |= !matches!(ready.kind, Kind::Null | Kind::Partial);
         let sql = match (ready.kind, shape) {
             (Kind::Null, _) => return Ok("NULL".into()),
-            (_, Shape::Text { length }) => {
+            (_, Shape::Text { length, .. }) => {
                 let text = self.name(format!("COLLATE({value}, '')"));
                 let masked = self.of_text(ready, &text, length.unwrap_or(u32::MAX));
                 masked.map(|sql| format!("IFF({text} <> '', {sql}, {text})"))

@@ -209,3 +209,30 @@ fn noise_leaves_what_is_no_finite_number() {
     warehouse.dev.run(&masked_import("t"));
     assert_eq!(warehouse.dev.table("stage.t"), ["-Infinity", "Infinity", "NaN"]);
 }
+
+#[test]
+fn citext_values_that_are_equal_stay_equal() {
+    let warehouse = Warehouse::default();
+    let dev = &warehouse.dev;
+    for database in [dev, &warehouse.production, &warehouse.source] {
+        database.execute("CREATE EXTENSION citext; CREATE DOMAIN login AS citext");
+    }
+    let masks = ["hash", "email", "first_name", "company", "phone", "iban", "digits", "partial"];
+    let columns = masks.map(|mask| format!("{mask} citext")).join(", ");
+    let rows =
+        format!("SELECT {} FROM unnest('{{Anja,ANJA,anja}}'::text[]) AS v", ["v"; 10].join(", "));
+    fill(&warehouse, "t", &format!("{columns}, login login, plain text"), &rows);
+    add_rules(dev, "t", &masks.map(|mask| (mask, mask)));
+    add_rules(dev, "t", &[("login", "hash"), ("plain", "hash")]);
+
+    dev.run(&masked_import("t"));
+    let staged = dev.table("stage.t");
+    let distinct = format!("(SELECT DISTINCT {}, login FROM stage.t) AS d", masks.join(", "));
+    assert_eq!(dev.count(&distinct), 1);
+    assert_eq!(dev.count("stage.t WHERE login = hash AND first_name <> 'anja'"), 3);
+    assert_eq!(dev.count("stage.t WHERE hash::text = plain"), 1);
+
+    close_gate(&warehouse);
+    dev.run(&masked_import("t"));
+    assert_eq!(dev.table("stage.t"), staged);
+}
