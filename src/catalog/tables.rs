@@ -29,7 +29,7 @@ pub struct Table {
     schema_usable: bool,
     /// By inheritance; partitions do not count.
     pub has_children: bool,
-    may_have_rules: bool,
+    pub may_have_rules: bool,
     /// A column that a view cannot take counts as generated.
     pub columns: Vec<Column>,
     /// One for each column; `None` where a view computes it.

@@ -136,11 +136,14 @@ impl Target {
         if is_plain && !is_diverted { Loader::Heap } else { Loader::Planner }
     }
 
-    /// Whether no trigger, key or column privilege has a say in the updates.
+    /// Whether no trigger, rule, key or column privilege has a say in the updates. With no column
+    /// to update, a key may arrive many times, and only ON CONFLICT skips it without a dead row.
     fn merges_plainly(&self, merge: &Merge<'_>) -> bool {
         let is_granted =
             |privilege: &Privilege| privilege.on_table(self.table.oid, Role::current());
         merge.has_plain_indexes
+            && !merge.updated.is_empty()
+            && !self.table.may_have_rules
             && heap::can_merge()
             && self.members.iter().all(|member| !member.has_triggers)
             && [Privilege::Select, Privilege::Update].iter().all(is_granted)

@@ -1,7 +1,7 @@
 //! Much data and many runs leak neither memory, connections, workers nor disk space.
 
 use dsgate_tests::process::{private_memory, workers_of};
-use dsgate_tests::{RandomTable, Staging, wait_until};
+use dsgate_tests::{RandomTable, Staging, json, wait_until};
 
 /// The private memory of a caller and its workers, in kB.
 fn memory_of(staging: &Staging, caller: u32) -> u64 {
@@ -9,12 +9,14 @@ fn memory_of(staging: &Staging, caller: u32) -> u64 {
     workers.into_iter().chain([caller]).map(private_memory).sum()
 }
 
-fn peak_memory_of_a_load(staging: &Staging, rows: u64) -> u64 {
+fn peak_memory_of_a_load(staging: &Staging, mode: &str, rows: u64) -> u64 {
     staging.production.execute(&format!(
         "TRUNCATE stage.item; INSERT INTO stage.item
-         SELECT n, repeat(md5(n::text), 4), ARRAY[n], 'ok' FROM generate_series(1, {rows}) n"
+         SELECT n, repeat(md5(n::text), 4), ARRAY[n, {rows}], 'ok'
+         FROM generate_series(1, {rows}) n"
     ));
-    let (action, caller, mut peak) = (staging.action("item"), staging.dev.backend_pid(), 0);
+    let action = staging.action_with("item", json!({"stageMode": mode}));
+    let (caller, mut peak) = (staging.dev.backend_pid(), 0);
     std::thread::scope(|scope| {
         let run = scope.spawn(|| assert_eq!(staging.dev.run(&action)["rows_processed"], rows));
         wait_until("the load has ended", || {
@@ -33,11 +35,28 @@ fn memory_is_flat_at_ten_times_the_rows() {
              CREATE TABLE stage.item (id int CHECK (id > 0), note text, list int[], state state)",
         );
 
-        let (small, large) =
-            (peak_memory_of_a_load(staging, 100_000), peak_memory_of_a_load(staging, 1_000_000));
+        let [small, large] =
+            [100_000, 1_000_000].map(|rows| peak_memory_of_a_load(staging, "replace", rows));
 
         assert!(large < small + 16_000 && large < 100_000, "{small} kB, then {large} kB");
     });
+}
+
+#[test]
+fn a_merge_that_updates_a_million_rows_keeps_its_memory_flat() {
+    let staging = Staging::default();
+    staging
+        .execute_on_both("CREATE TABLE stage.item (id numeric, note text, list int[], state text)");
+    staging.dev.execute(
+        "ALTER TABLE stage.item
+             ADD PRIMARY KEY (state, id), ADD CHECK (id > 0),
+             ADD sqdv_size int GENERATED ALWAYS AS (length(note)) STORED",
+    );
+
+    let [small, inserting, updating] =
+        [100_000, 1_000_000, 999_999].map(|rows| peak_memory_of_a_load(&staging, "merge", rows));
+
+    assert!(inserting.max(updating) < small + 8000, "{small} kB, then {inserting} and {updating}");
 }
 
 #[test]

@@ -25,7 +25,7 @@ pub struct Leaf {
     checks_every_row: bool,
     has_not_null: bool,
     options: u32,
-    /// May be null.
+    /// Null for a leaf that must keep no buffer pinned.
     bulk: pg_sys::BulkInsertState,
     compressor: Compressor,
     merger: Option<Merger>,
@@ -164,7 +164,11 @@ impl Leaf {
             if attempt == Attempt::First && merger.is_beyond_all(self.slot) {
                 return Ok(false);
             }
-            merger.absorb(self.slot, |updated| self.complete(executor, updated))
+            let is_merged = merger.absorb(self.slot, |updated| self.complete(executor, updated));
+            if self.bulk.is_null() {
+                merger.release_pins();
+            }
+            is_merged
         })
     }
 

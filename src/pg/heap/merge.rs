@@ -190,15 +190,15 @@ impl Merger {
         // SAFETY: the scan keeps what it allocates, so that must last as long as it does.
         in_memory(unsafe { (*self.state).es_query_cxt }, || unsafe {
             let forward = pg_sys::ScanDirection::ForwardScanDirection;
-            pg_sys::index_rescan(
-                self.scan,
-                self.keys,
-                self.key_columns.len() as i32,
-                null_mut(),
-                0,
-            );
+            self.rescan();
             pg_sys::index_getnext_slot(self.scan, forward, self.old)
         })
+    }
+
+    unsafe fn rescan(&self) {
+        let count = self.key_columns.len() as i32;
+        // SAFETY: the scan was begun with that many keys, and only copies them here.
+        unsafe { pg_sys::index_rescan(self.scan, self.keys, count, null_mut(), 0) }
     }
 
     unsafe fn is_from_this_load(&self) -> bool {
@@ -230,6 +230,15 @@ impl Merger {
             }
             self.updated_columns.iter().for_each(|at| copy(arriving, *at));
             pg_sys::ExecStoreVirtualTuple(self.new);
+        }
+    }
+
+    /// Lets go of the pages on which the last key was looked up.
+    pub fn release_pins(&self) {
+        // SAFETY: the scan is open, and nothing refers to `old` between two rows.
+        unsafe {
+            pg_sys::ExecClearTuple(self.old);
+            self.rescan();
         }
     }
 

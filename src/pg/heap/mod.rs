@@ -220,7 +220,8 @@ impl HeapLoader {
     }
 }
 
-/// Each keeps a buffer pinned, so they must stay few beside the buffers there are.
+/// Each keeps a buffer pinned, and a merge two more, so they must stay few beside the buffers
+/// there are.
 fn most_bulk_states() -> usize {
     // SAFETY: reads two settings.
     (unsafe { pg_sys::NBuffers.min(pg_sys::num_temp_buffers) } / 4) as usize

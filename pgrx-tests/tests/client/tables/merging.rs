@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use dsgate_tests::{Session, Staging, Value, json};
+use dsgate_tests::{Cluster, Loader, Session, Staging, Transport, Value, Warehouse, json};
 
 fn merge(staging: &Staging, table: &str) -> Value {
     staging.stage_with(table, json!({"stageMode": "merge"}))
@@ -32,9 +32,19 @@ fn merge_updates_by_primary_key_and_keeps_other_rows() {
 }
 
 #[test]
-fn merge_copes_with_identity_generated_and_key_only_columns() {
+fn a_table_that_is_all_key_takes_each_key_once() {
+    let staging = Staging::default();
+    staging.create_filled("item", "id int", "(1), (1), (2), (4), (4)", "(2), (3)");
+    staging.dev.execute("ALTER TABLE stage.item ADD PRIMARY KEY (id)");
+
+    merge(&staging, "item");
+
+    assert_eq!(staging.dev.table("stage.item"), ["1", "2", "3", "4"]);
+}
+
+#[test]
+fn merge_copes_with_identity_and_generated_columns() {
     Staging::for_each_loader(|staging| {
-        staging.create_filled("key_only", "id int PRIMARY KEY", "(1), (2)", "(2), (3)");
         staging.create_filled(
             "derived",
             "n int, id int GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -43,11 +53,8 @@ fn merge_copes_with_identity_generated_and_key_only_columns() {
             "(0)",
         );
 
-        for table in ["key_only", "derived"] {
-            merge(staging, table);
-        }
+        merge(staging, "derived");
 
-        assert_eq!(staging.dev.table("stage.key_only"), ["1", "2", "3"]);
         staging.assert_same_rows("derived");
     });
 }
@@ -234,4 +241,92 @@ fn an_update_trigger_sees_the_changed_rows() {
     merge(&staging, "item");
 
     assert_eq!(staging.dev.table("stage.item"), ["1|1|new", "2|1|marked", "2|2|old"]);
+}
+
+#[test]
+fn a_merge_does_not_get_past_a_rule_on_update() {
+    let staging = Staging::default();
+    create_items(&staging);
+    staging.dev.execute("CREATE RULE frozen AS ON UPDATE TO stage.item DO INSTEAD NOTHING");
+
+    staging.refuse_with("item", json!({"stageMode": "merge"})).assert_mentions("rules");
+}
+
+#[test]
+fn a_merge_reaches_more_partitions_than_there_are_buffers() {
+    let cluster = Cluster::builder().setting("shared_buffers", "1MB").start();
+    let place = Warehouse::builder().dev_on(&cluster);
+    let staging = Staging::new(place, Transport::Copy, Some(Loader::Heap));
+    let (columns, rows) = ("id int PRIMARY KEY, note text", "FROM generate_series(1, 150) n");
+    staging.production.execute(&format!(
+        "CREATE TABLE stage.item ({columns}); INSERT INTO stage.item SELECT n, 'new' {rows}"
+    ));
+    staging.dev.execute(&format!("CREATE TABLE stage.item ({columns}) PARTITION BY LIST (id)"));
+    for n in 1..=150 {
+        staging.dev.execute(&format!(
+            "CREATE TABLE stage.item_{n} PARTITION OF stage.item FOR VALUES IN ({n});
+             INSERT INTO stage.item VALUES ({n}, 'old')"
+        ));
+    }
+
+    merge(&staging, "item");
+
+    staging.assert_same_rows("item");
+}
+
+#[test]
+fn keys_of_every_kind_merge_as_on_conflict_would_have_them() {
+    let staging = Staging::new(Warehouse::builder(), Transport::Copy, Some(Loader::Heap));
+    staging.execute_on_both(
+        "CREATE EXTENSION citext; CREATE DOMAIN code AS varchar(9) COLLATE \"C\";
+         CREATE TYPE pair AS (a int, b text); CREATE TYPE level AS ENUM ('z', 'y', 'x')",
+    );
+    // The keys here, and production's, which are equal but may be spelt otherwise.
+    let keys = [
+        ("citext", "'key' || n", "'KEY' || n"),
+        ("numeric", "n", "n * 1.00"),
+        ("code", "'k' || n", "'k' || n"),
+        ("pair", "(n % 7, n)::pair", "(n % 7, n)::pair"),
+        ("level[]", "array_fill('y'::level, ARRAY[n])", "array_fill('y'::level, ARRAY[n])"),
+    ];
+    for (key_type, here, there) in keys {
+        let rows = |key: &str, numbers: &str, every: u32| {
+            format!(
+                "SELECT ({key})::{key_type}, int4range(n, n + 1),
+                        (SELECT string_agg(md5(i::text), '')
+                         FROM generate_series(1, n % {every} * 99) i)
+                 FROM generate_series({numbers}) n"
+            )
+        };
+        let (old, new) = (rows(here, "1, 90, 2", 3), rows(there, "30, 120", 4));
+        staging.production.execute(&format!(
+            "DROP TABLE IF EXISTS stage.item;
+             CREATE TABLE stage.item (
+                 id {key_type}, span int4range, body text, added int DEFAULT 5);
+             INSERT INTO stage.item {new}"
+        ));
+        // All in one transaction, whose own rows the merge must tell from those that it writes.
+        staging.dev.execute(&format!(
+            "BEGIN; DROP TABLE IF EXISTS stage.item, expected;
+             CREATE TABLE stage.item (
+                 id {key_type}, span int4range, body text, gone int DEFAULT 1,
+                 sqdv_size int GENERATED ALWAYS AS (length(body)) STORED,
+                 PRIMARY KEY (id) INCLUDE (span), EXCLUDE USING gist (span WITH &&));
+             CREATE INDEX ON stage.item USING brin (sqdv_size);
+             INSERT INTO stage.item {old};
+             ALTER TABLE stage.item DROP gone, ADD added int DEFAULT 4, ADD sqdv_kept int DEFAULT 3;
+             CREATE TABLE expected (LIKE stage.item INCLUDING ALL);
+             INSERT INTO expected {old};
+             INSERT INTO expected (id, span, body, added) SELECT *, 5 FROM ({new}) AS new
+             ON CONFLICT (id) DO UPDATE SET body = excluded.body, added = excluded.added"
+        ));
+
+        merge(&staging, "item");
+        merge(&staging, "item");
+        staging.dev.execute("COMMIT");
+
+        let sums = ["stage.item", "expected"].map(|table| staging.dev.checksum(table));
+        assert_eq!(sums[0], sums[1], "{key_type}");
+        staging.assert_sound("item");
+    }
 }
