@@ -206,10 +206,9 @@ impl Merger {
         unsafe {
             let header = (*(*self.old.cast::<pg_sys::HeapTupleTableSlot>()).tuple).t_data;
             let is_committed = u32::from((*header).t_infomask) & pg_sys::HEAP_XMIN_COMMITTED != 0;
+            let writer = pg_sys::htup::HeapTupleHeaderGetXmin(header);
             !is_committed
-                && pg_sys::TransactionIdIsCurrentTransactionId(pg_sys::HeapTupleHeaderGetXmin(
-                    header,
-                ))
+                && pg_sys::TransactionIdIsCurrentTransactionId(writer)
                 && pg_sys::HeapTupleHeaderGetCmin(header) >= (*self.state).es_output_cid
         }
     }
