@@ -47,13 +47,18 @@ impl Selection {
 
     /// ILIKE patterns for `schema.name` that find at least every table meant.
     pub fn patterns(&self) -> Vec<String> {
+        let one =
+            |schema: &str, name: &str| format!("{}.{}", loose_pattern(schema), loose_pattern(name));
         match self {
-            Self::One(table) => {
-                vec![format!("{}.{}", loose_pattern(&table.schema), loose_pattern(&table.name))]
-            }
+            Self::One(table) => vec![one(&table.schema, &table.name)],
             Self::Many { schemas: None, .. } => vec!["%".into()],
-            Self::Many { schemas: Some(schemas), .. } => {
-                schemas.iter().map(|schema| format!("{}.%", loose_pattern(schema))).collect()
+            Self::Many { schemas: Some(schemas), exclude, .. } => {
+                let is_outside = |own: &&String| schemas.iter().all(|other| !same_name(own, other));
+                let excluded = exclude.iter().filter_map(|table| {
+                    Some(one(table.schema.as_ref().filter(is_outside)?, &table.name))
+                });
+                let whole = schemas.iter().map(|schema| format!("{}.%", loose_pattern(schema)));
+                whole.chain(excluded).collect()
             }
         }
     }
@@ -103,20 +108,9 @@ impl Selection {
             schemas.as_ref().map(|schemas| schemas.iter().map(exact).collect()).transpose()?;
 
         let names = || here.iter().chain(there).map(|table| &table.name);
-        let is_listed = |pattern: &&TableRef| {
-            let within = |own: &String| {
-                schemas
-                    .as_ref()
-                    .is_none_or(|all: &Vec<String>| all.iter().any(|schema| same_name(own, schema)))
-                    || local_schemas.iter().all(|schema| !same_name(own, schema))
-            };
-            pattern.schema.as_ref().is_none_or(within)
-        };
-        let unmatched =
-            include.iter().flatten().chain(exclude.iter().filter(is_listed)).find(|pattern| {
-                !pattern.to_string().contains(['*', '%'])
-                    && !names().any(|name| fits(pattern, name))
-            });
+        let unmatched = include.iter().flatten().chain(exclude).find(|pattern| {
+            !pattern.to_string().contains(['*', '%']) && !names().any(|name| fits(pattern, name))
+        });
         if let Some(pattern) = unmatched {
             let shown = |name: &TableName| {
                 if pattern.schema.is_some() { name.to_string() } else { name.name.clone() }
@@ -232,6 +226,7 @@ pub mod tests {
             Some("Did you mean \"tmp_a\"?")
         );
         assert!(picked(None, &["z.tmp_a"]).is_err());
-        assert_eq!(picked(None, &["log_*", "other.t"]).unwrap(), [1, 4]);
+        assert!(picked(None, &["other.t"]).is_err());
+        assert_eq!(picked(None, &["log_*"]).unwrap(), [1, 4]);
     }
 }

@@ -101,6 +101,7 @@ fn excluding_a_partitioned_table_protects_its_partitions_in_another_schema() {
             assert_eq!(plan(&warehouse.dev, "target", &more), ["stage.note"], "{more}");
         }
     }
+    warehouse.dev.error(&call(", exclude => '{public.sales}'")).assert_sqlstate("42P01");
 }
 
 #[test]
