@@ -1,9 +1,8 @@
 //! A quick proof that a foreign key of one or two integers holds: two scans and a hash set, which
 //! take a fraction of the time of PostgreSQL's anti-join.
 
-use std::collections::HashSet;
-
 use pgrx::pg_sys::{self, TupleTableSlot};
+use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::relation::Relation;
 use super::storage;
@@ -88,7 +87,7 @@ pub(super) fn surely_holds(
     {
         return false;
     }
-    let mut keys = HashSet::with_capacity(expected as usize);
+    let mut keys = FxHashSet::with_capacity_and_hasher(expected as usize, FxBuildHasher);
     storage::scan(referenced, |slot| {
         // SAFETY: the scan's row. A key that is left out can only make the proof fail.
         match unsafe { theirs.read(slot) } {
