@@ -47,7 +47,7 @@ fn a_shared_sequence_never_moves_back() {
 fn appending_and_merging_advance_the_sequence_too() {
     Staging::for_each_loader(|staging| {
         for mode in ["append", "merge"] {
-            staging.create_filled(mode, "id serial PRIMARY KEY", "(40)", "(DEFAULT)");
+            staging.create_filled(mode, "id serial PRIMARY KEY, note text", "(40)", "(DEFAULT)");
 
             staging.stage_with(mode, json!({"stageMode": mode}));
             assert_eq!(next_id(staging, mode), "41");
