@@ -15,6 +15,7 @@ use crate::error::{Error, Result, SqlState};
 use crate::gate::{Reason, Stop};
 use crate::load::{Load, Target};
 use crate::pg::catch;
+use crate::pipeline::Masks;
 use crate::remote::Database;
 use crate::remote::postgres::{RemoteTable, Session};
 use crate::transfer::{self, Order, Transfer};
@@ -86,7 +87,7 @@ impl Reading {
         member: &Member,
         table: &Table,
         source: &Source,
-        rules: Option<&RuleBook>,
+        masks: &Masks,
     ) -> Result<Transfer> {
         let Self { session, tables } = self;
         let mut remote =
@@ -102,11 +103,14 @@ impl Reading {
         }
         require_ready(session, &remote)?;
         let columns = columns::compare(&table.name, &table.columns, &remote.columns)?;
-        let masks = rules.map(|rules| rules.masks_for(table)).transpose()?.unwrap_or_default();
         let filter = member.filter.as_ref().map(|filter| Fragment::checked(&filter.sql));
-        let order = Order { table, masks: &masks, filter: filter.as_ref(), ignored: &[] };
+        let order = Order { table, masks, filter: filter.as_ref(), ignored: &[] };
         Transfer::of_columns(session, remote, columns.to_copy(source.on_mismatch)?, &order)
     }
+}
+
+pub fn masks_of(table: &Table, rules: Option<&RuleBook>) -> Result<Masks> {
+    Ok(rules.map(|rules| rules.masks_for(table)).transpose()?.unwrap_or_default())
 }
 
 pub fn require_ready(session: &mut dyn Database, table: &RemoteTable) -> Result<()> {
@@ -126,8 +130,6 @@ pub struct Copier<'a> {
     pub rules: Option<&'a RuleBook>,
     /// One that production has exported, for every group to read.
     pub snapshot: Option<&'a str>,
-    /// The tables are small and have no masks.
-    pub may_delete: bool,
 }
 
 impl Copier<'_> {
@@ -152,17 +154,25 @@ impl Copier<'_> {
         // Before production's tables are locked, so that production never waits for a lock of ours.
         let lock = |member| catch(|| lock(member)).map_err(|error| about(member, error));
         let mut targets = members.iter().map(lock).collect::<Result<Vec<_>>>()?;
-        targets.iter_mut().filter(|_| self.may_delete).for_each(Target::allow_deleting);
         let mut reading = match held {
             Some(reading) => reading,
             None => Reading::open(self.connect()?, members.iter())?,
         };
 
+        let mut masks = Vec::new();
+        for (member, target) in members.iter().zip(&mut targets) {
+            let own = catch(|| masks_of(&target.table, self.rules));
+            let own = own.map_err(|error| about(member, error))?;
+            let expected = reading.tables.get(&member.oid).map(RemoteTable::expected);
+            target.allow_deleting_for(expected.unwrap_or_default(), &own);
+            masks.push(own);
+        }
+
         let mut load = Load::begin(&targets)?;
         let mut copied = Vec::new();
-        for (member, target) in members.iter().zip(&targets) {
+        for ((member, target), masks) in members.iter().zip(&targets).zip(&masks) {
             let copy = || {
-                let transfer = reading.prepare(member, &target.table, self.source, self.rules)?;
+                let transfer = reading.prepare(member, &target.table, self.source, masks)?;
                 let transport = Some(reading.session.transport()?);
                 load.expect(transfer.expected());
                 let loaded =

@@ -30,7 +30,6 @@ pub struct Group {
     pub members: Vec<Member>,
     pub bytes: u64,
     is_one_plain_table: bool,
-    is_masked: bool,
 }
 
 impl Group {
@@ -45,7 +44,6 @@ impl Group {
             let group = groups.entry(number).or_insert(Self { number, ..Self::default() });
             group.is_one_plain_table =
                 group.members.is_empty() && here.kind == Kind::Plain && member.filter.is_none();
-            group.is_masked |= !item.masks.is_empty();
             group.bytes = group.bytes.saturating_add(there.bytes);
             group.members.push(member.clone());
         }
@@ -83,12 +81,7 @@ pub struct CopyJob {
 
 impl CopyJob {
     fn copier<'a>(&'a self, rules: Option<&'a RuleBook>) -> Copier<'a> {
-        Copier {
-            source: &self.source,
-            rules,
-            snapshot: self.snapshot.as_deref(),
-            may_delete: false,
-        }
+        Copier { source: &self.source, rules, snapshot: self.snapshot.as_deref() }
     }
 
     /// Copies and logs `group` within the current transaction, through `ahead` if that is open.
@@ -103,8 +96,7 @@ impl CopyJob {
             spi::execute("SET LOCAL synchronous_commit = off", &[])?;
         }
         let run = copy::new_run(None, "copy_environment", Some(self.refresh_id));
-        let may_delete = group.is_small() && !group.is_masked;
-        let copied = Copier { may_delete, ..self.copier(rules) }.copy(&group.members, ahead)?;
+        let copied = self.copier(rules).copy(&group.members, ahead)?;
         for (member, copied) in group.members.iter().zip(&copied) {
             let mut run = run.clone();
             run.target = Some(member.name.to_string());

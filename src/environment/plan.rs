@@ -13,7 +13,6 @@ use crate::catalog::settings::Settings;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::{TableName, TableRef, list};
 use crate::error::{Error, Result, SqlState};
-use crate::load::SMALL_LOAD_BYTES;
 use crate::pg::{spi, subtransaction};
 use crate::pipeline::Masks;
 use crate::remote::postgres::Session;
@@ -61,10 +60,6 @@ impl Item {
 
     pub fn is_copied(&self) -> bool {
         matches!(self.verdict, Verdict::Copy)
-    }
-
-    pub fn is_small_and_unmasked(&self) -> bool {
-        self.masks.is_empty() && self.there.iter().all(|there| there.bytes <= SMALL_LOAD_BYTES)
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::copy::Reading;
+use super::copy::{Reading, masks_of};
 use super::plan::{Item, NOT_READABLE, Plan, Verdict};
 use super::report::some_of;
 use super::{OnMismatch, Selection, Source, rules_in_force};
@@ -264,7 +264,8 @@ impl Checks {
             }
             let compile = |_: &mut Self| {
                 let mut reading = Reading::open(source.connect()?, [member].into_iter())?;
-                reading.prepare(member, &Table::read(member.oid)?, source, rules.as_ref())
+                let table = Table::read(member.oid)?;
+                reading.prepare(member, &table, source, &masks_of(&table, rules.as_ref())?)
             };
             self.attempt(&format!("rules of {}", item.name), compile, |_| None)?;
         }

@@ -5,7 +5,7 @@ use std::time::Instant;
 use serde::Serialize;
 
 use super::copy::{self, Copier, Member};
-use super::plan::{Item, Plan, Verdict};
+use super::plan::{Plan, Verdict};
 use super::{Selection, Source, refuse_on_production};
 use crate::catalog::tables::Table;
 use crate::connection::Transport;
@@ -41,7 +41,6 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
             .for_copying()?;
         // A partitioned table is several items if one of its partitions is foreign.
         let mut members: Vec<Member> = Vec::new();
-        let may_delete = plan.items.iter().all(Item::is_small_and_unmasked);
         for item in plan.items {
             match item.verdict {
                 Verdict::Copy => members.extend(item.member),
@@ -56,22 +55,21 @@ pub fn copy_table(source: &Source, target: &TableRef) -> Result<Answer> {
                 }
             }
         }
-        Ok(Ok((members, may_delete)))
+        Ok(Ok(members))
     });
     let target = run.target.clone().unwrap_or_default();
-    let (members, may_delete) =
-        match planned.map_err(|error| run_log::log_failure(run.clone(), error))? {
-            Ok(planned) => planned,
-            Err(why) => {
-                let message = format!("{target} was skipped: {why}");
-                pg::warning(Error::new(SqlState::WARNING, &message));
-                return Ok(Answer { target, message, ..Answer::default() });
-            }
-        };
+    let members = match planned.map_err(|error| run_log::log_failure(run.clone(), error))? {
+        Ok(members) => members,
+        Err(why) => {
+            let message = format!("{target} was skipped: {why}");
+            pg::warning(Error::new(SqlState::WARNING, &message));
+            return Ok(Answer { target, message, ..Answer::default() });
+        }
+    };
 
     let (answer, run_id) = run_log::logged(run, |run| {
         let rules = source.rules()?;
-        let copier = Copier { source, rules: rules.as_ref(), snapshot: None, may_delete };
+        let copier = Copier { source, rules: rules.as_ref(), snapshot: None };
         let copied = copier
             .copy(&members, &mut None)
             .inspect_err(|error| run.reason = Some(copy::reason_of(error)))?;

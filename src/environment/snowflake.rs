@@ -247,12 +247,7 @@ impl<'a> Refresh<'a> {
                 error.with_hint("Choose another on_mismatch, or alter the table.")
             })?,
         };
-        let masks = self
-            .rules
-            .as_ref()
-            .map(|rules| rules.masks_for(&table))
-            .transpose()?
-            .unwrap_or_default();
+        let masks = copy::masks_of(&table, self.rules.as_ref())?;
         masks.require_reviewed(&table.name)?;
         let filter = self.filter_of(&table.name)?;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::copy::{Member, Reading};
+use super::copy::{Member, Reading, masks_of};
 use super::plan::{HOLDS_RULES, Plan, Verdict};
 use super::{Selection, Source};
 use crate::catalog::copy_filters::is_volatile;
@@ -103,7 +103,7 @@ fn is_repeatable(table: &Table, mask: &Fragment) -> Result<bool> {
 fn compare(member: &Member, source: &Source, rules: Option<&RuleBook>) -> Result<Verified> {
     let table = Table::read(member.oid)?;
     let mut reading = Reading::open(source.connect()?, [member].into_iter())?;
-    let transfer = reading.prepare(member, &table, source, rules)?;
+    let transfer = reading.prepare(member, &table, source, &masks_of(&table, rules)?)?;
 
     let (mut here, mut there, mut left_out) = (Vec::new(), Vec::new(), Vec::new());
     for column in &table.columns {

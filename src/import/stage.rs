@@ -12,7 +12,7 @@ use crate::connection::{Connection, ConnectionId};
 use crate::dialect::{TableName, ident};
 use crate::error::{Error, Result};
 use crate::gate::{Reason, Refusal, Stop};
-use crate::load::{Load, Loaded, SMALL_LOAD_BYTES, Target};
+use crate::load::{Load, Loaded, Target};
 use crate::modules::REMOTE_CLASS;
 use crate::pg;
 use crate::remote::Database;
@@ -74,9 +74,7 @@ impl Import<'_> {
             ..Answer::new(Reason::StageFromDb, format!("stageFromDB {id} will be used"), action)
         };
         if let Some(target) = &mut target {
-            if masks.is_empty() && (1..=SMALL_LOAD_BYTES).contains(&transfer.expected().bytes) {
-                target.allow_deleting();
-            }
+            target.allow_deleting_for(transfer.expected(), masks);
             if !std::mem::replace(copy_began, true) {
                 pg::notice(&answer.message);
             }

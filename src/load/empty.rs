@@ -8,19 +8,22 @@ use crate::catalog::rules::relatives;
 use crate::catalog::tables::{Kind, Table};
 use crate::dialect::list;
 use crate::error::{Error, Result, SqlState};
+use crate::pg::progress::Amount;
 use crate::pg::{spi, storage};
+use crate::pipeline::Masks;
 
 /// Up to this size, deleting the rows is cheaper than making and syncing new files. Dead rows
 /// count, so a table that nobody vacuums gets new files before it grows further.
 const MOST_PAGES_TO_DELETE: u32 = 16;
 
 /// A few pages of rows, and the maps and TOAST index that any table has.
-pub const SMALL_LOAD_BYTES: u64 = 96 << 10;
+const SMALL_LOAD_BYTES: u64 = 96 << 10;
 
 impl Target {
-    /// For a load of few rows. Never for a table that is masked, whose former rows may be raw.
-    pub fn allow_deleting(&mut self) {
-        self.may_keep_files = true;
+    /// Lets a load of few rows keep the table's files. A masked load never does, as the former
+    /// rows may be raw.
+    pub fn allow_deleting_for(&mut self, expected: Amount, masks: &Masks) {
+        self.may_keep_files = masks.is_empty() && (1..=SMALL_LOAD_BYTES).contains(&expected.bytes);
     }
 
     /// Empties the table by deleting its rows, if that is allowed and cheaper, and no trigger waits

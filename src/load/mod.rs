@@ -22,7 +22,6 @@ use std::rc::Rc;
 use serde::Serialize;
 
 pub use columns::{Mapping, check_fields};
-pub use empty::SMALL_LOAD_BYTES;
 use keys::Key;
 use merge::Merge;
 use snowflake::Upload;

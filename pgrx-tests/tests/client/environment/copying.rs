@@ -86,6 +86,26 @@ fn nothing_outside_the_selection_is_emptied_and_a_group_fails_whole() {
 }
 
 #[test]
+fn a_tiny_table_keeps_its_file_unless_it_is_masked() {
+    let copy_table = "SELECT dsgate.copy_table('9', 'stage.tiny')".to_owned();
+    for copy in [copy_table, call("")] {
+        let warehouse = Warehouse::default();
+        let dev = &warehouse.dev;
+        warehouse.execute_on_both("CREATE TABLE stage.tiny AS SELECT 'raw'::text AS name");
+        let file = || dev.value("SELECT pg_relation_filenode('stage.tiny')");
+        let first = file();
+
+        dev.execute(&copy);
+        assert_eq!(file(), first);
+
+        dev.insert_rule("tiny", "name", "'masked'");
+        dev.execute(&copy);
+        assert_ne!(file(), first, "the raw rows must not stay in the file");
+        assert_eq!(dev.table("stage.tiny"), ["masked"]);
+    }
+}
+
+#[test]
 fn excluding_a_partitioned_table_protects_its_partitions_in_another_schema() {
     let warehouse = Warehouse::default();
     warehouse.execute_on_both(
